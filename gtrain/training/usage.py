@@ -1,12 +1,6 @@
 """Memory: what is in use, what is free, and what a piece of work takes."""
 
-import ctypes
-import re
-import sys
 import weakref
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,51 +8,27 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from gtrain import memory
 from gtrain.kernels import buffers
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def used(device: torch.device) -> int:
     """Return the process's private memory, or its tensors on a GPU. Mapped files do not count."""
-    if device.type == "cuda":
-        return torch.cuda.memory_allocated(device)
-    if (private := _bytes("/proc/self/status", "RssAnon", "RssShmem")) is not None:
-        return private
-    import psutil
-
-    return psutil.Process().memory_info().rss
+    return torch.cuda.memory_allocated(device) if device.type == "cuda" else memory.used()
 
 
 def capacity(device: torch.device, sharers: int = 1) -> int:
     """Return the most that `used` can grow to, where so many processes share the host's memory."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
-    if (free := _bytes("/proc/meminfo", "MemAvailable")) is None:
-        import psutil
-
-        free = psutil.virtual_memory().available
-    return min([used(device) + free // sharers, *(limit // sharers for limit in _container_limits())])
+    return memory.capacity(sharers)
 
 
 def room(limit: int | None) -> int:
     """Return the host bytes that may still be taken, under the `memory` setting `limit`."""
-    give_back(host := torch.device("cpu"))
-    return min(limit or sys.maxsize, capacity(host)) - used(host)
-
-
-def _container_limits() -> Iterator[int]:
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # "max" stands for none
-            yield int(Path(file).read_text())
-
-
-def _bytes(file: str, *fields: str) -> int | None:
-    try:
-        found = re.findall(rf"^(?:{'|'.join(fields)}):\s*(\d+) kB", Path(file).read_text(), re.MULTILINE)
-    except OSError:
-        return None
-    return 1024 * sum(map(int, found)) if found else None
+    give_back(torch.device("cpu"))
+    with memory.bounded(limit):
+        return memory.room()
 
 
 def give_back(device: torch.device) -> None:
@@ -66,9 +36,8 @@ def give_back(device: torch.device) -> None:
     buffers.release()
     if device.type == "cuda":
         torch.cuda.empty_cache()
-    elif sys.platform == "linux":
-        with suppress(AttributeError):  # only glibc has it
-            ctypes.CDLL(None).malloc_trim(0)
+    else:
+        memory.trim()
 
 
 class Meter(TorchDispatchMode):

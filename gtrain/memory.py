@@ -1,0 +1,166 @@
+"""The host's memory: the bound in force, the room under it, and arrays that go to disk when they must.
+
+The bound is on private memory. A mapped file is not counted, because the system can drop its pages.
+"""
+
+import ctypes
+import errno
+import math
+import mmap
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gtrain.cache import cache_home
+from gtrain.errors import InputError
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_ALWAYS_FITS = 1 << 20
+_SHARE_OF_ROOM = 0.5  # that one array may take, so that there is room left to work on it
+_OTHER_SCRATCH = "Free some space, or set GTRAIN_SCRATCH to a folder on another disk."
+
+_bounds: list[int] = []  # not a context variable: memory is the process's, whichever thread takes it
+
+
+@contextmanager
+def bounded(limit: int | None) -> Iterator[None]:
+    """Put the `memory` setting in force. Of several bounds, the lowest holds."""
+    _bounds.append(bound := sys.maxsize if limit is None else int(limit))
+    try:
+        yield
+    finally:
+        _bounds.remove(bound)
+
+
+def bound() -> int | None:
+    lowest = min(_bounds, default=sys.maxsize)
+    return None if lowest == sys.maxsize else lowest
+
+
+def used() -> int:
+    """Return the process's private memory."""
+    if (private := _bytes("/proc/self/status", "RssAnon", "RssShmem")) is not None:
+        return private
+    import psutil
+
+    return psutil.Process().memory_info().rss
+
+
+def capacity(sharers: int = 1) -> int:
+    """Return the most that `used` can grow to without a bound, where so many processes share the host."""
+    if (free := _bytes("/proc/meminfo", "MemAvailable")) is None:
+        import psutil
+
+        free = psutil.virtual_memory().available
+    return min([used() + free // sharers, *(limit // sharers for limit in _container_limits())])
+
+
+def room() -> int:
+    """Return the bytes that may still be taken. Pages that were never written to are not yet counted."""
+    return min(bound() or sys.maxsize, capacity()) - used()
+
+
+def trim() -> None:
+    """Return the allocator's idle memory to the system."""
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # only glibc has it
+            ctypes.CDLL(None).malloc_trim(0)
+
+
+def fits(size: int) -> bool:
+    """Tell whether an array of so many bytes should be held in memory."""
+    if size <= _ALWAYS_FITS or size <= _SHARE_OF_ROOM * room():
+        return True
+    trim()
+    return size <= _SHARE_OF_ROOM * room()
+
+
+def zeros(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """Return zeros in memory if they fit, else on disk. Fill them before asking for more."""
+    shape = shape if isinstance(shape, tuple) else (shape,)
+    return np.zeros(shape, dtype) if fits(_size(shape, dtype)) else on_disk(shape, dtype)
+
+
+def on_disk(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """Return zeros in a mapped file without a name, which goes with the array, or with a killed process."""
+    if not (size := _size(shape, dtype)):
+        return np.zeros(shape, dtype)
+    check_scratch(size, "An array that does not fit in memory")
+    with tempfile.TemporaryFile(dir=(folder := scratch_folder())) as file:
+        file.truncate(size)
+        try:
+            if hasattr(os, "posix_fallocate"):  # a full disk would otherwise kill the process, by SIGBUS
+                os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise InputError(f"{folder} has no room for {mib(size)}. {_OTHER_SCRATCH}") from None
+        return np.frombuffer(mmap.mmap(file.fileno(), size), dtype).reshape(shape)
+
+
+def scratch_folder() -> Path:
+    """The temporary folder comes last: it is often held in memory."""
+    given = os.environ.get("GTRAIN_SCRATCH")
+    try:
+        (folder := Path(given).expanduser() if given else cache_home()).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, RuntimeError) as error:  # the latter without a home folder
+        if given:
+            raise InputError(f"GTRAIN_SCRATCH={given} cannot be written ({error}). Name another.") from None
+        return Path(tempfile.gettempdir())
+    return folder
+
+
+def check_scratch(size: int, what: str) -> None:
+    """Refuse `what` before it starts, if it would put more on disk than there is room for."""
+    folder = scratch_folder()
+    if _is_held_in_memory(folder):
+        raise InputError(
+            f"{what} needs {mib(size)} on disk, but {folder} is held in memory. "
+            "Set GTRAIN_SCRATCH to a folder on a disk."
+        )
+    check_disk(folder, size, what, _OTHER_SCRATCH)
+
+
+def check_disk(folder: Path, size: int, what: str, way_out: str) -> None:
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(f"{what} needs {mib(size)} in {folder}, which has {mib(free)} free. {way_out}")
+
+
+def mib(size: float) -> str:
+    return f"{math.ceil(size / 2**20):,}MiB"
+
+
+def _size(shape: tuple[int, ...], dtype: Any) -> int:
+    return math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+
+
+def _is_held_in_memory(folder: Path) -> bool:
+    try:
+        mounts = [line.split()[1:3] for line in Path("/proc/self/mounts").read_text().splitlines()]
+    except OSError:
+        return False
+    above = {len(place): kind for place, kind in mounts if folder.resolve().is_relative_to(place)}
+    return bool(above) and above[max(above)] in ("tmpfs", "ramfs")
+
+
+def _container_limits() -> Iterator[int]:
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # "max" stands for none
+            yield int(Path(file).read_text())
+
+
+def _bytes(file: str, *fields: str) -> int | None:
+    try:
+        found = re.findall(rf"^(?:{'|'.join(fields)}):\s*(\d+) kB", Path(file).read_text(), re.MULTILINE)
+    except OSError:
+        return None
+    return 1024 * sum(map(int, found)) if found else None

@@ -1,0 +1,49 @@
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gtrain import InputError, memory
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="private memory is read from /proc")
+MIB = 1 << 20
+
+
+def test_an_array_past_the_bound_takes_no_private_memory_and_leaves_no_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("GTRAIN_SCRATCH", str(tmp_path))
+    before = memory.used()
+    with memory.bounded(before + 8 * MIB):
+        array = memory.zeros((64, MIB), np.uint8)
+    assert not array.any()
+    array[:] = 3
+    assert array.sum() == 3 * 64 * MIB and memory.used() - before < 16 * MIB
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_array_that_fits_stays_in_memory():
+    assert memory.zeros(4 * MIB, np.uint8).flags.owndata
+
+
+def test_the_lowest_bound_holds_until_it_is_left():
+    with memory.bounded(5 * MIB):
+        with memory.bounded(None), memory.bounded(9 * MIB):
+            assert memory.bound() == 5 * MIB
+        assert memory.room() < 0
+    assert memory.bound() is None
+
+
+def test_too_little_disk_is_refused_with_the_amount(tmp_path, monkeypatch):
+    monkeypatch.setenv("GTRAIN_SCRATCH", str(tmp_path))
+    needed = shutil.disk_usage(tmp_path).total // MIB + 1
+    with pytest.raises(InputError, match=f"needs {needed:,}MiB in {tmp_path}.*GTRAIN_SCRATCH"):
+        memory.on_disk((needed, MIB), np.uint8)
+
+
+def test_a_scratch_folder_in_memory_is_refused(monkeypatch):
+    if " /dev/shm tmpfs " not in Path("/proc/self/mounts").read_text():
+        pytest.skip("no tmpfs is at hand")
+    monkeypatch.setenv("GTRAIN_SCRATCH", "/dev/shm")
+    with pytest.raises(InputError, match="held in memory"):
+        memory.on_disk((MIB,), np.uint8)
