@@ -38,7 +38,7 @@ class ModelConfig(Settings):
     """How gcn normalises A + I: symmetric, random_walk or none."""
     bases: Count | None = None
     """Build rgcn's relation weights from this many shared matrices."""
-    embeddings: bool = True
+    embeddings: Literal["all", "non_target", "none"] | bool = True
     """Learn a vector for each featureless node. Off, a featureless type shares one vector."""
     target_embeddings: bool = True
     """Off, only the other types have embeddings: a node's own lets a model learn its label by heart."""
@@ -48,6 +48,12 @@ class ModelConfig(Settings):
     """Show training labels to the model, except those of the nodes being scored."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for a layer of your own."""
+
+    def embeds(self, node_type: int) -> bool:
+        """Return whether the nodes of this type have embeddings, if they have no features."""
+        if isinstance(self.embeddings, bool):
+            return self.embeddings and (node_type > 0 or self.target_embeddings)
+        return self.embeddings == "all" or (self.embeddings == "non_target" and node_type > 0)
 
     @field_serializer("name")
     def _as_text(self, name: Any) -> str:
