@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from gtrain.models.network import Network
 from gtrain.ranks import ALONE, Ranks, join
 from gtrain.readers import digits
 from gtrain.readers.load import load_graph
-from gtrain.training import fingerprint, records
+from gtrain.training import fingerprint, records, usage
 from gtrain.training.hardware import find_device
 from gtrain.training.session import Session, Setup
 
@@ -67,8 +67,8 @@ def start(
     load: Callable[..., Graph] = load_graph,
 ) -> Run:
     """`train` for one table of settings. `load(source, **data_keys)` may hand out a graph that it keeps."""
-    with (ranks := join()).together(), ExitStack() as locks:
-        job = _Job(source, merge(given), callbacks, load, ranks, records.Launch(ranks), locks)
+    with (ranks := join()).together(), ExitStack() as stack:
+        job = _Job(source, merge(given), callbacks, load, ranks, records.Launch(ranks), stack)
         folder = run_folder.as_path(out)
         restarted = job.launch.find(run_folder.candidates(folder))
         if found := ranks.on_first(lambda: job.run_to_resume(restarted or folder, resume, bool(restarted))):
@@ -80,7 +80,7 @@ def fit(
     config: RunConfig, graph: Graph, callbacks: Sequence[Any] = ()
 ) -> tuple[Network, list[dict[str, Any]]]:
     """Train as a run with these resolved settings does, but write nothing and score no test node."""
-    with _seeded(config):
+    with _seeded(config), _bounded(config):
         session = Session(_setup(config, callbacks), *_prepared(config, graph))
         session.take_initial_weights()
         session.run()
@@ -95,7 +95,7 @@ class _Job:
     load: Callable[..., Graph]
     ranks: Ranks  # only the first looks at the run folder, which the others may not see
     launch: records.Launch
-    locks: ExitStack
+    stack: ExitStack  # holds the folder's lock and the memory bound
     seconds: dict[str, float] = field(default_factory=dict)
     prepared_at: float = 0.0
     reasons: Sequence[str] = ()  # for the defaults of a new run
@@ -103,7 +103,7 @@ class _Job:
     def run_to_resume(self, folder: Path | None, resume: bool, restarted: bool) -> Path | None:
         """Lock and return the folder of a run that goes on, or make sure that a new one can begin."""
         if folder is not None and (resume or restarted) and (folder / run_folder.CONFIG).is_file():
-            self.locks.enter_context(records.locked(folder))
+            self.stack.enter_context(records.locked(folder))
             return folder
         if resume and folder is None:
             raise InputError("Resuming needs the run folder. Give it: gtrain train --out RUN --resume")
@@ -129,7 +129,7 @@ class _Job:
             config = _as_planned(config, session)
             config.as_toml()  # refused now, it leaves no folder
             claim = run_folder.claimed(out, Path(name or "graph").stem)
-            folder = self.ranks.on_first(lambda: self.locks.enter_context(claim))
+            folder = self.ranks.on_first(lambda: self.stack.enter_context(claim))
             session.write_to(folder, data)
             return self._complete(folder, config, graph, session, data)
 
@@ -162,6 +162,7 @@ class _Job:
         return config.dataset if self.source is None else self.source
 
     def _graph(self, source: Any, config: RunConfig) -> Graph:
+        self.stack.enter_context(_bounded(config))
         started = time.perf_counter()
         keys = config.data.model_dump(exclude_defaults=True)
         graph = shared_graph(self.ranks, source, keys, lambda: self.load(source, **keys))
@@ -228,6 +229,10 @@ def _dataset_name(source: Any) -> str | None:
 def _summary(graph: Graph) -> str:
     sizes = ", ".join(f"{len(nodes):,} {name}" for name, nodes in graph.splits.items())
     return f"{graph.num_nodes:,} nodes, {graph.num_edges:,} edges, {len(graph.classes)} classes; {sizes}."
+
+
+def _bounded(config: RunConfig) -> AbstractContextManager[None]:
+    return usage.bounded(config.memory, find_device(config.device))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -21,7 +21,7 @@ from gtrain.kernels.backend import Backend, using
 from gtrain.models.network import Network
 from gtrain.ranks import join
 from gtrain.settings import Bytes, Settings
-from gtrain.training import fingerprint, records
+from gtrain.training import fingerprint, records, usage
 from gtrain.training.config import TrainConfig
 from gtrain.training.hardware import check_precision, find_device
 from gtrain.training.session import Session, Setup
@@ -57,6 +57,9 @@ class Trainer:
             tuple(callbacks),
         )
 
+    def _bounded(self) -> AbstractContextManager[None]:
+        return usage.bounded(self._setup.memory, self._setup.device)
+
     def train(
         self,
         model: Network,
@@ -76,7 +79,7 @@ class Trainer:
         if resume and out is None:
             raise InputError("resume=True needs the folder of the run. Give it as `out`.")
         ranks, folder = join(), None if out is None else Path(out).expanduser()
-        with ranks.together(), ExitStack() as stack:
+        with ranks.together(), self._bounded(), ExitStack() as stack:
             session = Session(replace(self._setup, ranks=ranks), model, train_loader, val_loader, watch)
             launch = records.Launch(ranks)
             resume = bool(launch.find([folder] if folder else []) or ranks.on_first(lambda: resume))
@@ -97,7 +100,7 @@ class Trainer:
         model.to(self._setup.device).check_fits(loader.graph)
         if not len(loader.nodes):
             raise InputError("The loader has no nodes to score.")
-        with using(self._setup.backend):
+        with using(self._setup.backend), self._bounded():
             loader.prepare(model.hops, training=False)
             started = time.perf_counter()
             logits = loader_pass(model, loader)
@@ -109,7 +112,7 @@ class Trainer:
         """Score each split that has nodes, from one exact pass, whose time is each one's `seconds`."""
         sets = {name: nodes for name in splits if len(nodes := graph.select(name))}
         started = time.perf_counter()
-        with using(self._setup.backend):
+        with using(self._setup.backend), self._bounded():
             asked = np.concatenate([np.empty(0, np.int32), *sets.values()])
             logits = chunked_pass(
                 model.to(self._setup.device), graph, asked, chunk_bytes=self._setup.chunk_bytes

@@ -1,6 +1,7 @@
 """Memory: what is in use, what is free, and what a piece of work takes."""
 
 import weakref
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -24,11 +25,9 @@ def capacity(device: torch.device, sharers: int = 1) -> int:
     return memory.capacity(sharers)
 
 
-def room(limit: int | None) -> int:
-    """Return the host bytes that may still be taken, under the `memory` setting `limit`."""
-    give_back(torch.device("cpu"))
-    with memory.bounded(limit):
-        return memory.room()
+def bounded(limit: int | None, device: torch.device) -> AbstractContextManager[None]:
+    """Put the `memory` setting in force on the host, unless it is the bound of a GPU."""
+    return memory.bounded(limit if device.type == "cpu" else None)
 
 
 def give_back(device: torch.device) -> None:

@@ -8,6 +8,8 @@ import torch
 from gtrain import Callback, InputError, Trainer
 from gtrain.dataloaders import FullSampler, Loader, NeighborSampler
 from gtrain.dataloaders.registry import SAMPLERS
+from gtrain.experiments.run import start
+from gtrain.memory import bound
 from gtrain.training import memory, usage
 from tests.graphs import plain_graph, same_weights, typed_graph
 from tests.training.fixtures import BrokenOffError, break_off, fit, noting, small_model, step_gradients
@@ -189,7 +191,14 @@ def test_nothing_is_kept_from_one_epoch_to_the_next(tmp_path):
     assert counts[29] <= counts[9]
 
 
-def test_the_room_shrinks_by_what_is_taken():
-    limit = usage.used(torch.device("cpu")) + (200 << 20)
-    before, taken = usage.room(limit), np.ones(64 << 20, np.uint8)
-    assert before - usage.room(limit) == pytest.approx(taken.nbytes, rel=0.1)
+def test_the_bound_is_in_force_from_loading_to_the_last_epoch(tmp_path):
+    seen, callback = noting("on_epoch_end", lambda state: bound())
+    fit(memory="1TiB", epoch_max=1, callbacks=[callback])
+
+    def load(source):
+        seen.append(bound())
+        return source
+
+    given = {"memory": "2TiB", "device": "cpu", "train.epoch_max": 1}
+    start(plain_graph(), given, out=tmp_path, callbacks=[callback], load=load)
+    assert seen == [1 << 40, 2 << 40, 2 << 40] and bound() is None
