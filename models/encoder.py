@@ -56,11 +56,13 @@ class InputEncoder(nn.Module):
         as_they_lie = len(columns) == 1 and features is not None and (takes_sparse or not features.is_sparse)
         self.width = columns[0] if as_they_lie else config.hidden
         embedded = [
-            kind.count if kind.features is None and config.embeddings else 0 for kind in graph.node_types
+            kind.count if kind.features is None and config.embeds(number) else 0
+            for number, kind in enumerate(graph.node_types)
         ]
-        embedded[0] *= config.target_embeddings
+        # A small start adds no noise. Targets with no input of their own need a large one, to be told apart.
+        deviation = 0.5 if features is None and not embedded[0] else 0.01
         self.types = nn.ModuleList(
-            TypeEncoder(width, nodes, self.width, config.embedding_deviation)
+            TypeEncoder(width, nodes, self.width, deviation)
             for width, nodes in zip(columns, embedded, strict=True)
             if not as_they_lie
         )

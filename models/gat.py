@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gtrain.errors import InputError
 from gtrain.graph.block import Block
-from gtrain.kernels.attention import attend
+from gtrain.kernels.attention import Links, attend
 from gtrain.kernels.linear import add_bias, linear
 from gtrain.kernels.rows import Rows
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
@@ -40,7 +40,7 @@ class Gat(Layer):
 
     def combine(self, block: Block, projected: Rows) -> Tensor:
         matrix, _ = block.looped(block.estimates(block.graph.plain_weights))
-        return add_bias(attend(matrix, projected, self.heads, self._dropout()), self.bias)
+        return add_bias(attend(Links(matrix), projected, self.heads, self._dropout()), self.bias)
 
     def _dropout(self) -> float:
         return self.dropout if self.training else 0.0
@@ -58,4 +58,6 @@ class Rgat(Gat):
         matrix, edges = block.looped(block.estimates(block.graph.edge_weights))
         kinds = np.append(block.relations, np.int32(len(self.relations) - 1))[edges]  # a loop's edge is -1
         scores = (self.relations @ self.relation_attention).float()
-        return add_bias(attend(matrix, projected, self.heads, self._dropout(), (kinds, scores)), self.bias)
+        return add_bias(
+            attend(Links(matrix, kinds), projected, self.heads, self._dropout(), scores), self.bias
+        )

@@ -1,5 +1,6 @@
 """A batch: one block a layer, the features of its input nodes and the labels of its output nodes."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +9,15 @@ import torch
 
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
+from gtrain.kernels import resident
 from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
+
+
+def features_kept(graph: Graph, device: torch.device, reserved: int = 0) -> AbstractContextManager[None]:
+    """Keep each type's dense features on the device if they fit there, beside `reserved` bytes."""
+    tables = (kind.features.table for kind in graph.node_types if kind.features is not None)
+    return resident.keeping((table for table in tables if isinstance(table, torch.Tensor)), device, reserved)
 
 
 @dataclass(frozen=True, eq=False)

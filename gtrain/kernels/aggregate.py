@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from gtrain.kernels import backend, buffers
+from gtrain.kernels.csr import csr_product
 from gtrain.kernels.floats import load, narrow, prefetch, raw
 from gtrain.kernels.jit import NO_INDEX, Array, kernel
 from gtrain.kernels.rows import Rows
@@ -39,29 +39,9 @@ def aggregate_twin(matrix: SparseMatrix, x: Tensor, root: Root = Root.NONE) -> T
     rows = matrix.shape[0]
     if root == Root.ADDED:
         neighbours, own = x.chunk(2, dim=1)
-        return _product_twin(matrix, neighbours) + own[:rows]
-    product = _product_twin(matrix, x)
+        return csr_product(matrix, neighbours) + own[:rows]
+    product = csr_product(matrix, x)
     return torch.cat([product, x[:rows]], dim=1) if root == Root.BESIDE else product
-
-
-def _product_twin(matrix: SparseMatrix, x: Tensor) -> Tensor:
-    indptr, indices, values = matrix.tensors(x.device)
-    if backend.chosen() == "torch_sparse":
-        from torch_sparse import SparseTensor
-
-        adjacency = SparseTensor(
-            rowptr=indptr, col=indices, value=values, sparse_sizes=matrix.shape, is_sorted=True
-        )
-        return (adjacency @ x.float().contiguous()).to(x.dtype)
-    return weighted_sums(indptr, indices, values, x)
-
-
-def weighted_sums(indptr: Tensor, indices: Tensor, values: Tensor, x: Tensor) -> Tensor:
-    """A CSR product in plain torch, with gradients for `values` and `x`, and no per-edge rows."""
-    sums = functional.embedding_bag(
-        indices, x.float().contiguous(), indptr[:-1], mode="sum", per_sample_weights=values.contiguous()
-    )
-    return sums.to(x.dtype)
 
 
 class _Aggregate(torch.autograd.Function):

@@ -1,5 +1,6 @@
 """Edge softmax and aggregation in one pass. An edge holds a weight for each head, never a feature row."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,51 +9,75 @@ from torch import Tensor
 from torch.nn import functional
 
 from gtrain.kernels import backend, buffers
-from gtrain.kernels.aggregate import weighted_sums
 from gtrain.kernels.floats import load, narrow, prefetch, raw
 from gtrain.kernels.jit import NO_INDEX, Array, kernel
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix, entry_rows
 from gtrain.kernels.threads import over_rows
+from gtrain.kernels.transfer import send, with_sent
 
 SLOPE = 0.2  # of the leaky ReLU
 _LOOK_AHEAD = 4  # entries
-Kinds = tuple[Array, Tensor]  # each entry's kind, and what each kind adds to each head's score
 
 
-def attend(matrix: SparseMatrix, x: Rows, heads: int, dropout: float, kinds: Kinds | None = None) -> Tensor:
+@dataclass(frozen=True, eq=False)
+class Links:
+    """What attention runs over. Every row of `matrix` has an entry."""
+
+    matrix: SparseMatrix
+    kinds: Array = field(default_factory=lambda: NO_INDEX)  # int32, of each entry
+    sent: tuple[Tensor, ...] | None = field(default=None, init=False)
+
+    def tensors(self, device: torch.device) -> tuple[Tensor, ...]:
+        """Return each row's first entry, and each entry's row, column, kind and value."""
+        if self.sent is not None:
+            return self.sent
+        matrix = self.matrix
+        numbers = matrix.indptr[:-1], entry_rows(matrix.indptr), matrix.indices, self.kinds
+        return *(send(array.astype(np.int64), device) for array in numbers), send(matrix.values, device)
+
+    def to(self, device: torch.device) -> "Links":
+        return with_sent(self, self.tensors(device))
+
+
+def attend(links: Links, x: Rows, heads: int, dropout: float, added: Tensor | None = None) -> Tensor:
     """Return each row's sum of values, weighted by the shares of `matrix.values * exp(leaky_relu(score))`.
 
     A row of `x` is [the values of each head | its scores as a source | its scores as a destination].
-    Every row of `matrix` has an entry.
+    `added` is what each kind of entry adds to each head's score.
     """
-    table, index = x.in_place()
+    matrix, (table, index) = links.matrix, x.in_place()
     if len(x) != matrix.columns:
         raise ValueError(f"{len(x)} source rows were given for a matrix with {matrix.columns} columns")
     kept = torch.empty(0, heads)
     if dropout:
         kept = torch.rand(len(matrix.indices), heads, device=table.device).ge_(dropout).div_(1 - dropout)
     if not backend.compiled(table.device):
-        return attend_twin(matrix, x.dense(), kept, kinds)
-    of_entries, added = kinds or (NO_INDEX, torch.empty(0, heads))
-    return _Attend.apply(table, added, (matrix, index, of_entries, kept.numpy()))
+        return attend_twin(links, x.dense(), kept, added)
+    kinds, added = (NO_INDEX, torch.empty(0, heads)) if added is None else (links.kinds, added)
+    return _Attend.apply(table, added, (matrix, index, kinds, kept.numpy()))
 
 
-def attend_twin(matrix: SparseMatrix, x: Tensor, kept: Tensor, kinds: Kinds | None) -> Tensor:
-    heads, (indptr, indices, priors) = kept.shape[1], matrix.tensors(x.device)
-    rows = torch.from_numpy(entry_rows(matrix.indptr)).to(x.device).long()
+def attend_twin(links: Links, x: Tensor, kept: Tensor, added: Tensor | None) -> Tensor:
+    heads, (starts, rows, columns, kinds, priors) = kept.shape[1], links.tensors(x.device)
     values, of_sources, of_rows = x.float().split([x.shape[1] - 2 * heads, heads, heads], dim=1)
-    scores = of_sources.index_select(0, indices) + of_rows.index_select(0, rows)
-    if kinds is not None:
-        scores = scores + kinds[1].index_select(0, torch.from_numpy(kinds[0]).to(x.device))
+    scores = of_sources.index_select(0, columns) + of_rows.index_select(0, rows)
+    if added is not None:
+        scores = scores + added.index_select(0, kinds)
     scores = functional.leaky_relu(scores, SLOPE)
-    top = scores.new_full((matrix.shape[0], heads), -torch.inf)
+    top = scores.new_full((len(starts), heads), -torch.inf)
     top.scatter_reduce_(0, rows[:, None].expand(-1, heads), scores.detach(), "amax")
     terms = (scores - top[rows]).exp() * priors[:, None]
     weights = terms / torch.zeros_like(top).index_add(0, rows, terms).index_select(0, rows)
     weights = weights * kept if len(kept) else weights
-    parts = zip(weights.unbind(1), values.chunk(heads, dim=1), strict=True)
-    return torch.cat([weighted_sums(indptr, indices, *part) for part in parts], dim=1).to(x.dtype)
+    # `embedding_bag` is a CSR product that also has a gradient for the matrix's values.
+    sums = [
+        functional.embedding_bag(
+            columns, part.contiguous(), starts, mode="sum", per_sample_weights=weight.contiguous()
+        )
+        for weight, part in zip(weights.unbind(1), values.chunk(heads, dim=1), strict=True)
+    ]
+    return torch.cat(sums, dim=1).to(x.dtype)
 
 
 class _Attend(torch.autograd.Function):

@@ -1,12 +1,12 @@
 """Rows of a table, named but not yet gathered, so that kernels can read them where they lie."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gtrain.kernels import backend, buffers
+from gtrain.kernels import backend, buffers, resident, transfer
 from gtrain.kernels.floats import load, narrow, raw
 from gtrain.kernels.jit import NO_INDEX, Array, kernel
 from gtrain.kernels.sparse import SparseMatrix
@@ -19,6 +19,7 @@ class Rows:
 
     table: Tensor | SparseMatrix
     index: Array | None = None  # int32
+    sent: Tensor | None = field(default=None, init=False)  # the index, on the table's device
 
     def __len__(self) -> int:
         return self.table.shape[0] if self.index is None else len(self.index)
@@ -40,22 +41,32 @@ class Rows:
         if count == len(self):
             return self
         if self.index is not None:
-            return replace(self, index=self.index[:count])
+            head = replace(self, index=self.index[:count])
+            return head if self.sent is None else transfer.with_sent(head, self.sent[:count])
         return Rows(self.table.head(count) if isinstance(self.table, SparseMatrix) else self.table[:count])
 
     def to(self, device: torch.device) -> "Rows":
-        """Copy just these rows to a device. Sparse rows move when they are multiplied."""
-        if isinstance(self.table, SparseMatrix) or self.table.device == device:
+        """Send just these rows, or their index if the table is there. Sparse rows move when multiplied."""
+        if isinstance(self.table, SparseMatrix) or self.sent is not None:
             return self
-        return Rows(_gather_twin(self.table, self.index).to(device))
+        if self.table.is_cpu and not transfer.is_remote(device):
+            return self
+        table = resident.copy_of(self.table, device)
+        if table.device != transfer.indexed(device):
+            return Rows(transfer.send(table, device, self.index))
+        rows = Rows(table, self.index)
+        return rows if self.index is None else transfer.with_sent(rows, transfer.send(self.index, device))
 
     def dense(self) -> Tensor:
         """Return the rows of a dense table as one tensor, in the type of activations."""
         table = self.table
         assert isinstance(table, Tensor), "sparse rows are multiplied, never made dense"
         dtype = backend.compute_dtype(table.device)
-        if self.index is None or not backend.compiled(table.device):
-            return _gather_twin(table, self.index).to(dtype)
+        if self.index is None:
+            return table.to(dtype)
+        if not backend.compiled(table.device):
+            index = transfer.send(self.index, table.device) if self.sent is None else self.sent
+            return table.index_select(0, index).to(dtype)
         out = buffers.empty((len(self), self.width), dtype)
         over_rows(_gather, len(out), out.numel(), raw(table), self.index, raw(out))
         return out
@@ -70,10 +81,6 @@ class Rows:
         """Return the dense table and the index as kernels take them: an empty index means none."""
         assert isinstance(self.table, Tensor), "sparse rows are multiplied, never made dense"
         return self.table, NO_INDEX if self.index is None else self.index
-
-
-def _gather_twin(table: Tensor, index: Array | None) -> Tensor:
-    return table if index is None else table.index_select(0, torch.from_numpy(index).to(table.device))
 
 
 @kernel

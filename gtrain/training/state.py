@@ -72,6 +72,10 @@ class State:
         return self.ranks.rank
 
     @property
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        return self.optimisation.optimisers
+
+    @property
     def in_epoch(self) -> bool:
         return len(self.history) < self.epoch
 

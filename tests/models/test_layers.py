@@ -186,7 +186,7 @@ def test_bad_options_are_named(options, message):
 def test_the_target_type_may_go_without_embeddings_while_others_start_large():
     graph = typed_graph()
     graph = replace(graph, node_types=(replace(graph.target, features=None), *graph.node_types[1:]))
-    papers, authors, _ = build_model(graph, target_embeddings=False, embedding_deviation=0.5).encoder.types
+    papers, authors, _ = build_model(graph, embeddings="non_target").encoder.types
     assert papers.embedding is None
     assert authors.embedding.weight.std().item() == pytest.approx(0.5, rel=0.05)
     assert build_model(graph).encoder.types[0].embedding.weight.std().item() == pytest.approx(0.01, rel=0.05)
