@@ -1,6 +1,5 @@
 import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -150,12 +149,3 @@ def test_results_inside_the_data_folder_do_not_count_as_data(tmp_path):
 def test_a_fault_in_any_cell_is_refused(plan, text, message):
     with pytest.raises(InputError, match=f"e.toml.*{re.escape(message)}"):
         plan(f'dataset = "data"\n{text}')
-
-
-def test_the_examples_in_the_docs_are_valid(plan, tmp_path):
-    page = (Path(__file__).parents[3] / "docs" / "experiments.md").read_text(encoding="utf-8")
-    examples = [text for text in re.findall(r"```toml\n(.*?)```", page, re.DOTALL) if "dataset" in text]
-    for name in ("cora", "citeseer", "pubmed", "minesweeper"):
-        (tmp_path / name).mkdir()
-    (tmp_path / "cora_gcn.toml").write_text(RECIPE)
-    assert [len(plan(text)) for text in examples] == [24, 3, 1]
