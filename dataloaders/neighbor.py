@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from pydantic import Field
 
 from gtrain.dataloaders.sampler import Sample, Sampler, Task, expand, filled, settled
@@ -67,7 +68,7 @@ class NeighborSampler(Sampler):
         return expand(item, task.hops, lambda hop, nodes: draw(graph, nodes, fanouts[:, hop], draw_seed(rng)))
 
     def _draw(self, graph: Graph, destinations: Array, fanouts: Array, seed: int) -> Block:
-        lows, highs = graph.indptr[destinations], graph.indptr[1:][destinations]
+        lows, highs = _ranges(graph.indptr, destinations)
         starts = drawn_starts(highs - lows, fanouts[0])
         return hop_block(graph, destinations, starts, self._pick(graph, lows, highs, starts, seed))
 
@@ -114,28 +115,39 @@ def _relation_runs(indptr: Array, relations: Array, destinations: Array) -> tupl
 
 
 @kernel
-def pick_uniformly(lows: Array, highs: Array, starts: Array, seed: int) -> Array:
-    edges = np.empty(starts[-1], np.int64)
-    for run in range(len(lows)):
-        _choose(edges, starts[run], starts[run + 1], lows[run], highs[run], seed)
-    return edges
+def _ranges(indptr: Array, nodes: Array) -> tuple[Array, Array]:
+    lows, highs = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
+    for i in range(len(nodes)):
+        lows[i], highs[i] = indptr[np.uint32(nodes[i])], indptr[np.uint32(nodes[i] + 1)]
+    return lows, highs
 
 
 @kernel
-def _choose(chosen: Array, start: int, stop: int, low: int, high: int, seed: int) -> None:
-    """Fill `chosen[start:stop]` with distinct numbers of [low, high), rising (Floyd's algorithm)."""
-    count = stop - start
-    if count == high - low:
-        for i in range(count):
-            chosen[start + i] = low + i
-        return
-    for i in range(count):
-        top = high - count + i
-        pick = low + below(seed, start + i, top - low + 1)
-        taken = False
-        for j in range(start, start + i):
-            taken |= chosen[j] == pick
-        pick = top if taken else pick
-        for j in range(start, start + i):  # an insertion without branches: they could not be predicted
-            chosen[j], pick = min(chosen[j], pick), max(chosen[j], pick)
-        chosen[start + i] = pick
+def pick_uniformly(lows: Array, highs: Array, starts: Array, seed: int) -> Array:
+    """Return distinct numbers of each range, rising, as many as `starts` has room for (Floyd's algorithm)."""
+    edges, one = np.empty(starts[-1], np.int64), np.uint64(1)
+    for run in range(len(lows)):
+        start, count, size = starts[run], starts[run + 1] - starts[run], highs[run] - lows[run]
+        if size > 64 and count < size:
+            for i in range(count):
+                top = highs[run] - count + i
+                pick, taken = lows[run] + below(seed, start + i, top - lows[run] + 1), False
+                for j in range(np.uint64(start), np.uint64(start + i)):
+                    taken |= edges[j] == pick
+                pick = top if taken else pick
+                for j in range(np.uint64(start), np.uint64(start + i)):  # no branch: none could be predicted
+                    edges[j], pick = min(edges[j], pick), max(edges[j], pick)
+                edges[np.uint64(start + i)] = pick
+        elif count < size:  # the bits of one word hold the set, and give it back in order
+            chosen = np.uint64(0)
+            for i in range(count):
+                top = size - count + i
+                bit = one << np.uint64(below(seed, start + i, top + 1))
+                chosen |= one << np.uint64(top) if chosen & bit else bit
+            for j in range(np.uint64(start), np.uint64(start + count)):
+                edges[j] = lows[run] + np.int64(trailing_zeros(chosen))
+                chosen &= chosen - one
+        else:
+            for i in range(count):
+                edges[np.uint64(start + i)] = lows[run] + i
+    return edges

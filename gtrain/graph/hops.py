@@ -8,9 +8,11 @@ import numpy as np
 
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
+from gtrain.kernels.floats import prefetch
 from gtrain.kernels.jit import NO_INDEX, Array, kernel
 from gtrain.kernels.sparse import row_entries
 
+_LOOK_AHEAD = 64  # edges
 _local = threading.local()
 
 
@@ -63,20 +65,23 @@ def first_from(values: Array, low: int, high: int, least: int) -> int:
 
 @kernel
 def _number_sources(sources: Array, destinations: Array, edges: Array, places: Array) -> tuple[Array, Array]:
-    count = len(destinations)
+    count, last = len(destinations), len(edges) - 1  # unsigned positions need no wrap-around check
     nodes = np.empty(min(len(places), count + len(edges)) + 1, np.int32)
     for place in range(count):
         nodes[place] = destinations[place]
-        places[destinations[place]] = place
+        places[np.uint32(destinations[place])] = place
     indices = np.empty(len(edges), np.int32)
     for i in range(len(edges)):  # apart from the next loop, so that its cache misses overlap
-        indices[i] = sources[edges[i]]
+        prefetch(sources, edges[np.uint64(min(i + _LOOK_AHEAD, last))])
+        indices[i] = sources[np.uint64(edges[i])]
     for i in range(len(edges)):  # no branch: whether a node is new cannot be predicted
-        node = indices[i]
-        is_new = places[node] < 0
-        places[node] = indices[i] = count if is_new else places[node]
-        nodes[count] = node
-        count += is_new
+        prefetch(places, np.int64(indices[np.uint64(min(i + _LOOK_AHEAD, last))]))
+        node = np.uint32(indices[i])
+        known = np.int64(places[node])
+        is_new = known >> 63  # all ones, or none
+        places[node] = indices[i] = known + ((count + 1) & is_new)
+        nodes[np.uint64(count)] = node
+        count -= is_new
     for place in range(count):
-        places[nodes[place]] = -1
+        places[np.uint32(nodes[place])] = -1
     return nodes[:count].copy(), indices
