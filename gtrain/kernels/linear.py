@@ -47,11 +47,11 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         wants_x, wants_weight, wants_bias = ctx.needs_input_grad
-        return (
-            product(gradient, weight.T) if wants_x else None,
-            transposed_product(x, gradient) if wants_weight else None,
-            gradient.sum(dim=0) if wants_bias else None,
-        )
+        of_x = product(gradient, weight.T) if wants_x else None
+        if not wants_weight:
+            return of_x, None, gradient.sum(dim=0) if wants_bias else None
+        of_bias = gradient.new_empty(gradient.shape[1]) if wants_bias else None
+        return of_x, transposed_product(x, gradient, of_bias), of_bias
 
 
 class _SegmentProduct(torch.autograd.Function):

@@ -1,6 +1,5 @@
-"""Dense products. torch's fp32 product leaves AVX-512 unused on AMD's CPUs, so there it is done here."""
+"""Dense products. torch's fp32 product is tuned for Intel's CPUs, so on AMD's it is done here."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from gtrain.kernels import buffers
 from gtrain.kernels.floats import prefetch, raw
 from gtrain.kernels.jit import Array, kernel
 from gtrain.kernels.threads import over_rows
-from gtrain.kernels.tile import COLUMNS, ROWS, tile
+from gtrain.kernels.tile import COLUMNS, CPU, ROWS, copy, tile
 
 _LEAST_WORK = 1 << 24  # multiply-adds; a small run should not wait for these kernels to compile
 _MOST_WEIGHTS = 1 << 19  # they, or a thread's sums of their gradient, must stay in cache
@@ -20,16 +19,9 @@ _WORK_OF_AN_ELEMENT = 32
 _ROW_STEP = 128
 
 
-@cache
-def _cpu_gains() -> bool:
-    from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
-
-    return get_host_cpu_name().startswith("znver") and bool(get_host_cpu_features().get("avx512f"))
-
-
 def _is_ours(x: Tensor, columns: int) -> bool:
     fits = x.numel() * columns >= _LEAST_WORK and x.shape[1] * columns <= _MOST_WEIGHTS
-    return fits and x.dtype == torch.float32 and _cpu_gains()
+    return fits and x.dtype == torch.float32 and CPU.startswith("znver")
 
 
 def _round_rows(x: Tensor) -> int:
@@ -53,8 +45,8 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, out: Tensor |
     return out
 
 
-def transposed_product(x: Tensor, y: Tensor) -> Tensor:
-    """Return `x.T @ y`, for two tall matrices."""
+def transposed_product(x: Tensor, y: Tensor, sums: Tensor | None = None) -> Tensor:
+    """Return `x.T @ y`, for two tall matrices, and write the sums of `y`'s columns into `sums`."""
     if not _is_ours(x, y.shape[1]):
         rows = _round_rows(x)
         out = torch.mm(x[:rows].T, y[:rows], out=buffers.empty((x.shape[1], y.shape[1]), x.dtype))
@@ -62,12 +54,16 @@ def transposed_product(x: Tensor, y: Tensor) -> Tensor:
             rest = y[-_ROW_STEP:].clone()
             rest[: rows - len(x)] = 0  # the rows that are already counted
             out.addmm_(x[-_ROW_STEP:].T, rest)
+        if sums is not None:
+            torch.sum(y, dim=0, out=sums)
         return out
     work = x.numel() * y.shape[1] // _WORK_OF_AN_ELEMENT
     total, *others = over_rows(_transposed_product, len(x), work, raw(x), raw(y))
     for other in others:
         total += other
-    return torch.from_numpy(total)
+    if sums is not None:
+        sums.copy_(torch.from_numpy(total[-1]))
+    return torch.from_numpy(total[:-1])
 
 
 @kernel
@@ -101,25 +97,41 @@ def _product(start: int, stop: int, x: Array, panels: Array, bias: Array, out: A
 
 @kernel
 def _transposed_product(start: int, stop: int, x: Array, y: Array) -> Array:
+    """The last row has the sums of `y`. Both are copied into the tiles' order: strided reads would thrash."""
     height, width = x.shape[1], y.shape[1]
-    out, spare = np.zeros((height, width), np.float32), np.zeros((_ROWS_AT_ONCE + 1) * COLUMNS, np.float32)
-    skip = (-np.int64(spare.ctypes.data) % 64) // 4  # to a cache line's start
-    panel = spare[skip : skip + _ROWS_AT_ONCE * COLUMNS].reshape(_ROWS_AT_ONCE, COLUMNS)
-    tiles = -(-height // ROWS) * -(-width // COLUMNS)
+    count, strips = -(-width // COLUMNS), -(-height // ROWS)
+    out = _aligned((height + 1) * width).reshape(height + 1, width)
+    panels = _aligned(count * _ROWS_AT_ONCE * COLUMNS).reshape(count, _ROWS_AT_ONCE, COLUMNS)
+    strip, sums = _aligned(_ROWS_AT_ONCE * ROWS), out[height]
     for first in range(start, stop, _ROWS_AT_ONCE):
-        depth, done = min(_ROWS_AT_ONCE, stop - first), 0
-        for column in range(0, width, COLUMNS):
-            columns = min(COLUMNS, width - column)
+        depth = min(_ROWS_AT_ONCE, stop - first)
+        for k in range(depth):
+            for column in range(0, width, COLUMNS):
+                place = column * _ROWS_AT_ONCE + k * COLUMNS
+                copy(y, (first + k) * width + column, panels, place, min(COLUMNS, width - column))
+            for column in range(width):
+                sums[column] += y[first + k, column]
+        for row in range(0, height, ROWS):
             for k in range(depth):
-                for c in range(np.uint64(columns)):
-                    panel[k, c] = y[first + k, np.uint64(column) + c]
-            for row in range(0, height, ROWS):
-                _fetch_share(x, first + _ROWS_AT_ONCE, done, tiles)
-                _fetch_share(y, first + _ROWS_AT_ONCE, done, tiles)
-                of_x, of_out = _starts(row, height, 1, first * height), _starts(row, height, width, column)
-                tile(x, of_x, height, panel, depth, out, of_out, out, of_out, columns)
-                done += 1
+                copy(x, (first + k) * height + row, strip, k * ROWS, min(ROWS, height - row))
+            of_strip = _starts(0, height - row, 1, 0)
+            for number in range(count):
+                done, column = row // ROWS * count + number, number * COLUMNS
+                _fetch_share(x, first + _ROWS_AT_ONCE, done, strips * count)
+                _fetch_share(y, first + _ROWS_AT_ONCE, done, strips * count)
+                of_out, columns = _starts(row, height, width, column), min(COLUMNS, width - column)
+                for at in of_out:
+                    prefetch(out, at + ROWS * width)
+                tile(strip, of_strip, ROWS, panels[number], depth, out, of_out, out, of_out, columns)
     return out
+
+
+@kernel
+def _aligned(size: int) -> Array:
+    """Return zeros that start where a cache line does."""
+    spare = np.zeros(size + 16, np.float32)
+    skip = (-np.int64(spare.ctypes.data) % 64) // 4
+    return spare[skip : skip + size]
 
 
 @kernel

@@ -2,12 +2,22 @@
 
 from typing import Any
 
-from llvmlite import ir
-from numba import types
+from llvmlite import binding, ir
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES, ROWS, VECTORS = 16, 6, 4  # 24 sums, 4 of the right matrix and 1 of the left, in AVX-512's 32 registers
+
+def _host() -> tuple[str, Any]:
+    """numba keys its cache by the CPU. Told to compile for another, it may hold tiles of another shape."""
+    if config.CPU_NAME or config.CPU_FEATURES or not binding.get_process_triple().startswith("x86_64"):
+        return "", {}
+    return binding.get_host_cpu_name(), binding.get_host_cpu_features()
+
+
+CPU, _FEATURES = _host()
+# A tile's sums, a row of the right matrix and a value of the left fill AVX-512's 32 registers, or AVX2's 16.
+LANES, ROWS, VECTORS = (16, 6, 4) if _FEATURES.get("avx512f") else (8, 6, 2)
 COLUMNS = LANES * VECTORS
 
 _WORD, _VECTOR = ir.IntType(32), ir.VectorType(ir.FloatType(), LANES)
@@ -28,31 +38,40 @@ class _Writer:
     def vector_at(self, address: Any, number: int) -> Any:
         return self.builder.bitcast(self.builder.gep(address, [_WORD(number * LANES)]), _VECTOR.as_pointer())
 
+    def load(self, address: Any, mask: Any) -> Any:
+        if mask is None:
+            return self.builder.load(address, align=4)
+        return self.call(f"llvm.masked.load.v{LANES}f32.p0", _VECTOR, address, _WORD(4), mask, _VECTOR(None))
+
+    def store(self, value: Any, address: Any, mask: Any) -> None:
+        if mask is None:
+            self.builder.store(value, address, align=4)
+        else:
+            self.call(f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, address, _WORD(4), mask)
+
     def mask(self, columns: Any, number: int) -> Any:
         lanes = ir.VectorType(_WORD, LANES)([_WORD(number * LANES + lane) for lane in range(LANES)])
         return self.builder.icmp_signed("<", lanes, self.spread(self.builder.trunc(columns, _WORD)))
 
     def tile(
-        self, vectors: int, left: Any, step: Any, right: Any, depth: Any, base: Any, out: Any, columns: Any
+        self, masks: list[Any], left: Any, step: Any, right: Any, depth: Any, base: Any, out: Any
     ) -> None:
-        builder, masks = self.builder, [self.mask(columns, v) for v in range(vectors)]
-        sums = {}
-        for r in range(ROWS):
-            for v in range(vectors):
-                where = self.vector_at(base[r], v), _WORD(4), masks[v]
-                first = self.call("llvm.masked.load.v16f32.p0", _VECTOR, *where, _VECTOR(None))
-                sums[r, v] = cgutils.alloca_once_value(builder, first)
+        builder, vectors = self.builder, range(len(masks))
+        sums = {
+            (r, v): cgutils.alloca_once_value(builder, self.load(self.vector_at(base[r], v), masks[v]))
+            for r in range(ROWS)
+            for v in vectors
+        }
         with cgutils.for_range(builder, depth) as loop:
             row = builder.gep(right, [builder.mul(loop.index, depth.type(COLUMNS))])
-            factors = [builder.load(self.vector_at(row, v), align=4) for v in range(vectors)]
+            factors = [self.load(self.vector_at(row, v), None) for v in vectors]
             for r in range(ROWS):
                 value = self.spread(builder.load(builder.gep(left[r], [builder.mul(loop.index, step)])))
-                for v in range(vectors):
+                for v in vectors:
                     terms = value, factors[v], builder.load(sums[r, v])
-                    builder.store(self.call("llvm.fmuladd.v16f32", _VECTOR, *terms), sums[r, v])
+                    builder.store(self.call(f"llvm.fmuladd.v{LANES}f32", _VECTOR, *terms), sums[r, v])
         for (r, v), total in sums.items():
-            where = self.vector_at(out[r], v), _WORD(4), masks[v]
-            self.call("llvm.masked.store.v16f32.p0", ir.VoidType(), builder.load(total), *where)
+            self.store(builder.load(total), self.vector_at(out[r], v), masks[v])
 
 
 def _tile(
@@ -80,15 +99,44 @@ def _tile(
         def rows(place: int) -> list[Any]:
             return [builder.gep(data(place), [at]) for at in cgutils.unpack_tuple(builder, values[place + 1])]
 
-        parts = rows(0), values[2], data(3), values[4], rows(5), rows(7), values[9]
-        needed = builder.sdiv(builder.add(values[9], values[9].type(LANES - 1)), values[9].type(LANES))
-        for vectors in range(1, VECTORS + 1):
-            with builder.if_then(builder.icmp_signed("==", needed, needed.type(vectors))):
-                _Writer(builder).tile(vectors, *parts)
+        writer, count = _Writer(builder), values[9]
+        parts = rows(0), values[2], data(3), values[4], rows(5), rows(7)
+        needed = builder.sdiv(builder.add(count, count.type(LANES - 1)), count.type(LANES))
+        with builder.if_else(builder.icmp_signed("==", count, count.type(COLUMNS))) as (whole, partial):
+            with whole:  # AVX2's masked stores are slow
+                writer.tile([None] * VECTORS, *parts)
+            with partial:
+                for vectors in range(1, VECTORS + 1):
+                    with builder.if_then(builder.icmp_signed("==", needed, needed.type(vectors))):
+                        writer.tile([writer.mask(count, v) for v in range(vectors)], *parts)
         return context.get_dummy_value()
 
     number, at = types.int64, types.UniTuple(types.int64, ROWS)
     return types.void(left, at, number, right, number, base, at, out, at, number), generate
 
 
-tile = intrinsic(_tile)
+def _copy(_: Any, source: Any, at: Any, into: Any, to: Any, count: Any) -> Any:
+    """Copy `count` values between flat positions. The two usual counts take vector moves, not a call."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        origin, goal = (
+            builder.gep(
+                context.make_array(signature.args[i])(context, builder, values[i]).data, [values[i + 1]]
+            )
+            for i in (0, 2)
+        )
+        count = values[4]
+        with builder.if_else(builder.icmp_signed("==", count, count.type(COLUMNS))) as (wide, other):
+            with wide:
+                cgutils.raw_memcpy(builder, goal, origin, count.type(COLUMNS), 4)
+            with other, builder.if_else(builder.icmp_signed("==", count, count.type(ROWS))) as (high, rest):
+                with high:
+                    cgutils.raw_memcpy(builder, goal, origin, count.type(ROWS), 4)
+                with rest:
+                    cgutils.raw_memcpy(builder, goal, origin, count, 4)
+        return context.get_dummy_value()
+
+    return types.void(source, types.int64, into, types.int64, types.int64), generate
+
+
+tile, copy = intrinsic(_tile), intrinsic(_copy)
