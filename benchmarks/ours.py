@@ -1,10 +1,11 @@
 """Time gtrain on the work that peer.py states, with the same arguments. Prints one JSON line.
 
-    python ours.py {sample,train,infer,fit} DIR [--model sage|gat] [--bf16] [--batches N] [--command]
+    python ours.py {sample,train,infer,fit} DIR [--model sage|gat] [--bf16] [--batches N] [--command | --products]
 
 `train` is the second of three epochs, so that it prefetches as much as it finds prefetched. With --command
-it is timed by `gtrain train`, and so is `infer`. `fit` takes gtrain's defaults, not the peers' recipe, and
-counts uncached preprocessing and training, but neither compilation nor validation.
+it is timed by `gtrain train`, and so is `infer`; with --products, only their matrix products are timed. `fit`
+takes gtrain's defaults, not the peers' recipe, and counts uncached preprocessing and training, but neither
+compilation nor validation.
 """
 
 import argparse
@@ -21,6 +22,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import products_alone
+import torch
 
 import gtrain
 from gtrain.dataloaders import Loader, NeighborSampler
@@ -38,8 +41,6 @@ def batches(args: argparse.Namespace) -> tuple[int, int]:
 
 
 def sample(args: argparse.Namespace) -> float:
-    import torch
-
     graph, (epoch, timed) = gtrain.load_graph(args.graph), batches(args)
     loader = Loader(graph, NeighborSampler(**SAMPLER), threads=torch.get_num_threads())
     list(itertools.islice(loader, WARM_UP))
@@ -54,15 +55,19 @@ def train(args: argparse.Namespace) -> float:
     options = {"epoch_max": 3, "val_every": 0, "max_batches": timed}
     precision = "bf16" if args.bf16 else "fp32"
     if args.command:
-        history = command(args, precision, options)[0]
-    else:
-        graph = gtrain.load_graph(args.graph)
-        model, loader = (
-            build_model(graph, name=args.model, **MODEL),
-            Loader(graph, NeighborSampler(**SAMPLER)),
+        return command(args, precision, options)[0][1]["train_seconds"] * epoch / timed
+    graph = gtrain.load_graph(args.graph)
+    model, loader = build_model(graph, name=args.model, **MODEL), Loader(graph, NeighborSampler(**SAMPLER))
+    trainer = gtrain.Trainer(
+        device="cpu", precision=precision, **options | {"epoch_max": 1 if args.products else 3}
+    )
+    if args.products:
+        return (
+            products_alone.seconds(products_alone.shapes_of(lambda: trainer.train(model, loader)))
+            * epoch
+            / timed
         )
-        history = gtrain.Trainer(device="cpu", precision=precision, **options).train(model, loader)
-    return history[1]["train_seconds"] * epoch / timed
+    return trainer.train(model, loader)[1]["train_seconds"] * epoch / timed
 
 
 def infer(args: argparse.Namespace) -> float:
@@ -70,6 +75,8 @@ def infer(args: argparse.Namespace) -> float:
         return command(args, "fp32", {"epoch_max": 1, "max_batches": 1})[1]["seconds"]["inference"]
     graph = gtrain.load_graph(args.graph)
     model = build_model(graph, name=args.model, **MODEL)
+    if args.products:
+        return products_alone.seconds(products_alone.shapes_of(lambda: gtrain.chunked_pass(model, graph)))
     gtrain.chunked_pass(model, graph)
     started = time.perf_counter()
     gtrain.chunked_pass(model, graph)
@@ -122,6 +129,7 @@ def main() -> None:
     parser.add_argument("--batches", type=int)
     parser.add_argument("--target", type=float, default=0.85)
     parser.add_argument("--command", action="store_true")
+    parser.add_argument("--products", action="store_true")
     args = parser.parse_args()
     seconds = jobs[args.job](args)
     peak = max(resource.getrusage(w).ru_maxrss for w in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
