@@ -1,6 +1,6 @@
 """Time gtrain on the work that peer.py states, with the same arguments. Prints one JSON line.
 
-    python ours.py {sample,train,infer,fit} DIR [--model sage|gat] [--bf16] [--batches N] [--command | --products]
+    python ours.py {sample,train,infer,fit} DIR [--model sage|gat] [--bf16] [--batches N]
 
 `train` is the second of three epochs, so that it prefetches as much as it finds prefetched. With --command
 it is timed by `gtrain train`, and so is `infer`; with --products, only their matrix products are timed. `fit`
