@@ -24,8 +24,10 @@ from gtrain.cache import cache_home
 from gtrain.errors import InputError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+WORK = 96 << 20  # that arrays leave free, for the pieces being worked on and for compiling kernels
 _ALWAYS_FITS = 1 << 20
 _SHARE_OF_ROOM = 0.5  # that one array may take, so that there is room left to work on it
+_MARGIN = 1.02  # on an amount that is quoted, since no two starts of a process take quite the same
 _OTHER_SCRATCH = "Free some space, or set GTRAIN_SCRATCH to a folder on another disk."
 
 _bounds: list[int] = []  # not a context variable: memory is the process's, whichever thread takes it
@@ -78,16 +80,41 @@ def trim() -> None:
 
 def fits(size: int) -> bool:
     """Tell whether an array of so many bytes should be held in memory."""
-    if size <= _ALWAYS_FITS or size <= _SHARE_OF_ROOM * room():
+    if size <= _ALWAYS_FITS or size <= _most_held():
         return True
     trim()
-    return size <= _SHARE_OF_ROOM * room()
+    return size <= _most_held()
+
+
+def _most_held() -> float:
+    return min(_SHARE_OF_ROOM * (left := room()), left - WORK)
+
+
+def need(size: int, what: str) -> None:
+    """Refuse `what` before it starts, if it must hold more than there is room for."""
+    if size <= room():
+        return
+    trim()
+    if size <= room():
+        return
+    total, limit = used() + size, bound()
+    if limit is not None and total <= capacity():
+        enough = math.ceil(total * _MARGIN / 2**20)
+        raise InputError(f"memory={limit >> 20}MiB is too little. {what} needs memory={enough}MiB or more.")
+    raise InputError(
+        f"{what} needs {mib(total)} of memory, and this machine has {mib(capacity())} for it. "
+        "Close other programs, or use a larger machine."
+    )
 
 
 def zeros(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """Return zeros in memory if they fit, else on disk. Fill them before asking for more."""
+    """Return zeros in memory if they fit, else on disk."""
     shape = shape if isinstance(shape, tuple) else (shape,)
-    return np.zeros(shape, dtype) if fits(_size(shape, dtype)) else on_disk(shape, dtype)
+    if not fits(_size(shape, dtype)):
+        return on_disk(shape, dtype)
+    array = np.zeros(shape, dtype)
+    array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE] = 0  # or `room` would not count it yet
+    return array
 
 
 def on_disk(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:

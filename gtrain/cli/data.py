@@ -23,28 +23,31 @@ def import_command(
 ) -> None:
     """Read a graph once, into a store that opens at once and stands for DATA in every command.
 
-    Example: gtrain import shops/ --out shops.store data.directed=true
+    Example: gtrain import shops/ --out shops.store data.directed=true memory=2GiB
     """
-    data, options = _data_and_options(arguments, common.table_flags(nodes, edges, id_column, label))
+    data, options, limit = _split(arguments, common.table_flags(nodes, edges, id_column, label))
     from gtrain.cli import console
     from gtrain.graph.store import check_free, write_store
+    from gtrain.memory import bounded
     from gtrain.readers.config import LabelsOptional
     from gtrain.readers.like import load_like
     from gtrain.readers.load import load
     from gtrain.readers.schema import Schema
 
     check_free(out := out.expanduser())
-    if like is None:
-        graph = load(data, LabelsOptional(**options))
-        if not graph.labelled.any():
-            console.say(
-                "No node has a label, so this store cannot be trained on. --label names the column.", "yellow"
-            )
-    else:
-        graph, fallbacks, _ = load_like(Schema.load(like.expanduser()), data, **options)
-        for what, count in fallbacks.items():
-            console.say(f"{count:,} {what}.", "yellow")
-    write_store(graph, out)
+    with bounded(limit):
+        if like is None:
+            graph = load(data, LabelsOptional(**options))
+            if not graph.labelled.any():
+                console.say(
+                    "No node has a label, so this store cannot be trained on. --label names the column.",
+                    "yellow",
+                )
+        else:
+            graph, fallbacks, _ = load_like(Schema.load(like.expanduser()), data, **options)
+            for what, count in fallbacks.items():
+                console.say(f"{count:,} {what}.", "yellow")
+        write_store(graph, out)
     sizes = f"{graph.num_nodes:,} nodes, {graph.num_edges:,} edges and {len(graph.classes):,} classes"
     console.out.print(console.plain(f"{sizes} are in {out}"), soft_wrap=True)
 
@@ -61,33 +64,38 @@ def inspect_command(
 
     Example: gtrain inspect shops/ --label kind
     """
-    data, options = _data_and_options(arguments, common.table_flags(nodes, edges, id_column, label))
+    data, options, limit = _split(arguments, common.table_flags(nodes, edges, id_column, label))
     from gtrain.cli.summary import collected_warnings, print_summary
+    from gtrain.memory import bounded
     from gtrain.readers.config import LabelsOptional
     from gtrain.readers.load import load
     from gtrain.readers.summary import summarise
 
-    with collected_warnings() as warnings:
+    with bounded(limit), collected_warnings() as warnings:
         graph = load(data, LabelsOptional(**options))
-    summary = summarise(graph)
+        summary = summarise(graph)
     if as_json:
         print(json.dumps(summary | {"warnings": warnings + summary["warnings"]}, indent=2))
     else:
         print_summary(summary)
 
 
-def _data_and_options(
+def _split(
     arguments: list[str] | None, flags: dict[str, str]
-) -> tuple[str | None, dict[str, Any]]:
+) -> tuple[str | None, dict[str, Any], int | None]:
+    """Return the data, the `data.*` keys and the bound on memory."""
     data, settings = common.split_arguments(arguments)
+    limit = settings.pop("memory", None)
     options: dict[str, Any] = {}
     for key, value in (settings | flags).items():
         section, _, name = key.partition(".")
         if section != "data" or not name:
             raise InputError(
-                f"Unknown key {key!r}. This command takes only data.* keys, such as data.directed."
+                f"Unknown key {key!r}. This command takes only memory and data.* keys, such as data.directed."
             )
         options[name] = value
     if data is None and "edges" not in options:
         raise InputError("Give the data: a file, a folder or a name, or --nodes FILE --edges FILE.")
-    return data, options
+    from gtrain.readers.load import Bound
+
+    return data, options, Bound(memory=limit).memory

@@ -9,6 +9,7 @@ from typing import Any
 
 from gtrain.graph.graph import Graph
 from gtrain.graph.store import is_store, open_store, write_store
+from gtrain.memory import scratch_folder
 from gtrain.ranks import Ranks
 
 
@@ -25,7 +26,9 @@ def shared_graph(ranks: Ranks, source: Any, keys: Mapping[str, Any], read: Calla
     with ExitStack() as stack:
         store = None
         if len(sharers) > 1 and ranks.rank == sharers[0]:
-            aside = tempfile.TemporaryDirectory(prefix="gtrain-", ignore_cleanup_errors=True)
+            aside = tempfile.TemporaryDirectory(
+                prefix="gtrain-", dir=scratch_folder(), ignore_cleanup_errors=True
+            )
             write_store(read(), store := Path(stack.enter_context(aside), "store"))
         store = ranks.gather("the store", store)[sharers[0] if sharers else ranks.rank]
         graph = open_store(store) if store and is_store(store) else read()

@@ -1,17 +1,26 @@
 """Users' arrays, tensors and sparse matrices, checked and put in the forms that kernels take."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse
 import torch
 
+from gtrain import memory
 from gtrain.errors import InputError
+from gtrain.graph.pieces import accumulate, converted, first_where, pieces_of, taken
+from gtrain.kernels.floats import raw
 from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 
-_CHECKED_AT_ONCE = 1 << 22  # elements
+Precision = Literal["fp32", "fp16", "bf16"]
+# Each with the numpy type that holds it, as numpy has no bf16.
+_TYPES = {
+    "fp32": (torch.float32, np.float32),
+    "fp16": (torch.float16, np.float16),
+    "bf16": (torch.bfloat16, np.int16),
+}
 # Words and one-hot columns often come dense. Past these bounds, sparse products are the faster.
 _SPARSE_SHARE, _SPARSE_WIDTH = 0.05, 256
 MOST_WIDTH = 2_000_000
@@ -47,45 +56,101 @@ def to_scipy(value: Any) -> Any:
     return None
 
 
-def to_features(value: Any, what: str) -> Rows:
-    """Return a feature matrix as dense (fp32, fp16 or bf16) or sparse rows, all finite."""
+def to_features(value: Any, what: str, precision: Precision | None = None) -> Rows:
+    """Return a feature matrix as sparse rows, or as dense ones in `precision`, all finite.
+
+    Without a precision, half-precision features stay so and others become fp32.
+    """
     if isinstance(value, Rows):  # checked already
-        table, index = value.table, value.index
-        return Rows(table[index]) if isinstance(table, torch.Tensor) and index is not None else value
+        if isinstance(value.table, SparseMatrix) or (value.index is None and precision is None):
+            return value
+        return Rows(_in_precision(_gathered(value.table, value.index), precision, what))
     if (matrix := to_scipy(value)) is not None:
         check_width(matrix.shape[-1], what)
-        table = SparseMatrix.from_scipy(matrix)
-        if len(bad := np.flatnonzero(~np.isfinite(table.values))):
-            row = np.searchsorted(table.indptr, bad[0], side="right") - 1
-            raise _not_finite(what, int(row), int(table.indices[bad[0]]), table.values[bad[0]])
-        return Rows(table)
-    dense = _to_dense(value, what)
+        return Rows(_checked_sparse(matrix.tocsr(), what))
+    dense = _to_matrix(value, what)
     check_width(dense.shape[1], what)
-    step, filled = max(1, _CHECKED_AT_ONCE // max(1, dense.shape[1])), 0
-    for start in range(0, len(dense), step):
-        part = to_numpy(dense[start : start + step], what)
-        if not np.isfinite(part).all():
-            row, column = np.argwhere(~np.isfinite(part))[0]
-            raise _not_finite(what, start + row, column, part[row, column])
-        filled += int(np.count_nonzero(part))
-    if dense.shape[1] >= _SPARSE_WIDTH and filled < _SPARSE_SHARE * dense.numel():
-        return Rows(SparseMatrix.from_scipy(scipy.sparse.csr_array(dense.float().numpy())))
-    return Rows(dense)
+    for part in pieces_of(dense):
+        if bad := first_where(some := _floats(dense[part]), _is_not_finite):
+            raise _not_finite(what, part.start + bad[0], bad[1], some[bad])
+    if dense.shape[1] >= _SPARSE_WIDTH:
+        filled = sum(np.count_nonzero(_floats(dense[part])) for part in pieces_of(dense))
+        if filled < _SPARSE_SHARE * len(dense) * dense.shape[1]:
+            return Rows(to_sparse(dense))
+    return Rows(_in_precision(dense, precision, what))
 
 
-def _to_dense(value: Any, what: str) -> torch.Tensor:
+def to_sparse(dense: Array | torch.Tensor) -> SparseMatrix:
+    indptr = memory.zeros(len(dense) + 1, np.int64)
+    for part in pieces_of(dense):
+        indptr[1:][part] = np.count_nonzero(_floats(dense[part]), axis=1)
+    accumulate(indptr)
+    indices, values = memory.zeros(indptr[-1], np.int32), memory.zeros(indptr[-1], np.float32)
+    for part in pieces_of(dense):
+        entries, places = (
+            slice(indptr[part.start], indptr[part.stop]),
+            (some := _floats(dense[part])).nonzero(),
+        )
+        indices[entries], values[entries] = places[1], some[places]
+    return SparseMatrix(indptr, indices, values, dense.shape[1])
+
+
+def _checked_sparse(csr: Any, what: str) -> SparseMatrix:
+    parts = converted(csr.indptr, np.int64), converted(csr.indices, np.int32), converted(csr.data, np.float32)
+    table = SparseMatrix(*parts, csr.shape[1])
+    if bad := first_where(table.values, _is_not_finite):
+        row = np.searchsorted(table.indptr, bad[0], side="right") - 1
+        raise _not_finite(what, int(row), int(table.indices[bad]), table.values[bad])
+    return table
+
+
+def _to_matrix(value: Any, what: str) -> Array | torch.Tensor:
+    """Return a numpy array, unless it is bf16."""
+    dense: Array | torch.Tensor
     if isinstance(value, torch.Tensor) and value.dtype == torch.bfloat16:
-        dense = value.detach().cpu().contiguous()
-    else:
-        array = to_numpy(value, what)
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"{what} must be numbers, not {array.dtype}. Encode text and categories first.")
-        with np.errstate(over="ignore"):  # what overflows is reported as not finite
-            array = np.require(array, np.float16 if array.dtype == np.float16 else np.float32, ["C", "W"])
-        dense = torch.from_numpy(array)
+        dense = value.detach().cpu()
+    elif (dense := to_numpy(value, what)).dtype.kind not in "biuf":
+        raise InputError(f"{what} must be numbers, not {dense.dtype}. Encode text and categories first.")
     if dense.ndim not in (1, 2):
         raise InputError(f"{what} must have one row a node, not the shape {tuple(dense.shape)}.")
     return dense[:, None] if dense.ndim == 1 else dense
+
+
+def _gathered(table: torch.Tensor, index: Array | None) -> torch.Tensor:
+    return table if index is None else torch.from_numpy(taken(raw(table), index)).view(table.dtype)
+
+
+def _in_precision(dense: Array | torch.Tensor, precision: Precision | None, what: str) -> torch.Tensor:
+    """Features that are already as kernels take them are not copied."""
+    if isinstance(dense, np.ndarray) and dense.dtype in (np.float32, np.float16) and dense.flags.carray:
+        dense = torch.from_numpy(dense)
+    own = {np.dtype(np.float16): "fp16", torch.float16: "fp16", torch.bfloat16: "bf16"}.get(
+        dense.dtype, "fp32"
+    )
+    dtype, holder = _TYPES[precision or own]
+    if isinstance(dense, torch.Tensor) and dense.dtype == dtype and dense.is_contiguous():
+        return dense
+    out = torch.from_numpy(memory.zeros(tuple(dense.shape), holder)).view(dtype)
+    for part in pieces_of(dense):
+        out[part] = torch.from_numpy(some := np.require(_floats(dense[part]), None, ["C", "W"]))
+        if dtype != torch.float32 and (bad := first_where(_floats(out[part]), np.isinf)):
+            raise InputError(
+                f"{what}: row {part.start + bad[0]}, column {bad[1]} is {some[bad]:g}, too large for "
+                f"{precision}. Scale the features down, or set data.feature_precision="
+                f"{'bf16' if precision == 'fp16' else 'fp32'}."
+            )
+    return out
+
+
+def _floats(piece: Array | torch.Tensor) -> Array:
+    if isinstance(piece, torch.Tensor):
+        return piece.float().numpy()
+    with np.errstate(over="ignore"):  # what overflows is reported as not finite
+        return piece.astype(np.float32, copy=False)
+
+
+def _is_not_finite(values: Array) -> Array:
+    return ~np.isfinite(values)
 
 
 def _not_finite(what: str, row: int, column: int, value: float) -> InputError:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from gtrain.errors import InputError, unknown
-from gtrain.graph.arrays import to_features, to_numpy
+from gtrain.graph.arrays import Precision, to_features, to_numpy
 from gtrain.graph.edges import EdgeList, join_edges
 from gtrain.graph.graph import Graph, NodeType, Relation
 from gtrain.graph.labels import put_test_only_classes_last, read_labels
+from gtrain.graph.pieces import first_where
 from gtrain.graph.splits import SplitPlan, make_splits
 
 MOST_NODES = 2**31 - 1
@@ -95,9 +96,19 @@ def checked(raw: RawGraph) -> RawGraph:
     )
 
 
+def with_rows(nodes: Nodes, precision: Precision | None = None) -> Nodes:
+    """Return the same nodes with their features checked, as `Rows`."""
+    if nodes.features is None:
+        return nodes
+    return replace(nodes, features=to_features(nodes.features, _features_of(nodes), precision))
+
+
+def _features_of(nodes: Nodes) -> str:
+    return "The features" if nodes.name == PLAIN_TYPE else f"The features of {nodes.name!r}"
+
+
 def _node_type(nodes: Nodes) -> NodeType:
-    what = "The features" if nodes.name == PLAIN_TYPE else f"The features of {nodes.name!r}"
-    features = None if nodes.features is None else to_features(nodes.features, what)
+    what, features = _features_of(nodes), with_rows(nodes).features
     if features is not None and len(features) != nodes.count:
         raise InputError(f"{what} have {len(features)} rows, but there are {nodes.count} nodes.")
     has_features = features is not None and features.width > 0
@@ -122,17 +133,17 @@ def _edge_list(edges: Edges, node_types: Sequence[NodeType]) -> EdgeList:
     weight = to_numpy(edges.weight, what).reshape(-1)
     if weight.dtype.kind not in "biuf" or len(weight) != len(src):
         raise InputError(f"{what} need {len(src)} numbers as weights, not {len(weight)} of {weight.dtype}.")
-    weight = weight.astype(np.float32)
-    if len(bad := np.flatnonzero(~np.isfinite(weight) | (weight < 0))):
-        raise InputError(f"{what}: edge {bad[0]} has the weight {weight[bad[0]]}. Weights must be 0 or more.")
-    return EdgeList(relation, src[weight > 0], dst[weight > 0], weight[weight > 0])
+    if bad := first_where(weight, lambda some: ~(np.isfinite(some.astype(np.float32)) & (some >= 0))):
+        raise InputError(f"{what}: edge {bad[0]} has the weight {weight[bad]}. Weights must be 0 or more.")
+    return EdgeList(relation, src, dst, weight)
 
 
 def _ends(value: Any, count: int, what: str) -> Any:
     ends = to_numpy(value, what)
     if ends.ndim != 1 or (ends.size and ends.dtype.kind not in "iu"):
         raise InputError(f"{what} must be whole node numbers, not {ends.dtype} of shape {ends.shape}.")
-    if ends.size and (ends.min() < 0 or ends.max() >= count):
-        edge = np.flatnonzero((ends < 0) | (ends >= count))[0]
-        raise InputError(f"{what}: edge {edge} names node {ends[edge]}. Nodes are numbered 0 to {count - 1}.")
+    if bad := first_where(ends, lambda some: (some < 0) | (some >= count)):
+        raise InputError(
+            f"{what}: edge {bad[0]} names node {ends[bad]}. Nodes are numbered 0 to {count - 1}."
+        )
     return ends if ends.size else np.empty(0, np.int32)

@@ -1,18 +1,23 @@
-"""Edge lists into one CSR: repeats merged, and the other direction added where it is missing."""
+"""Edge lists into one CSR: repeats merged, and the other direction added where it is missing.
+
+Each list, and each turned round, is sorted into a run of one work array. The runs are then merged into rows.
+"""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
+from gtrain import memory
+from gtrain.errors import InputError
 from gtrain.graph.graph import Relation
-from gtrain.kernels.jit import Array
-from gtrain.kernels.sparse import indptr_of
+from gtrain.graph.pieces import accumulate, row_pieces
+from gtrain.graph.sorting import HALF, LOWER, sort_into
+from gtrain.kernels.jit import NO_INDEX, NO_VALUES, Array, kernel
 
-_AT_ONCE = 1 << 21  # edges
+_PIECES_AT_ONCE = 16  # of rows that all relations write into, before the next rows are touched
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,113 +38,152 @@ class Adjacency(NamedTuple):
     edge_weights: Array | None
 
 
+class _Joined(NamedTuple):
+    """A relation of the graph, whose edges are those of either run."""
+
+    relation: Relation
+    run: slice
+    more: slice = slice(0, 0)
+
+
+class _Runs:
+    """The work array. With one for all relations, thousands of them cost no more than one."""
+
+    def __init__(self, size: int, weighted: bool, type_starts: Array) -> None:
+        self.keys = memory.zeros(size, np.int64)
+        self.weights = memory.zeros(size, np.float32) if weighted else NO_VALUES
+        self.weighted, self.type_starts, self._used = weighted, type_starts, 0
+
+    def add(self, edges: EdgeList) -> slice:
+        start, rows = self._used, int(np.diff(self.type_starts)[edges.relation.dst])
+        self._used += sort_into(
+            self.keys[start:], self.weights[start:], edges.src, edges.dst, edges.weight, rows
+        )
+        run = slice(start, self._used)
+        if edges.weight is None:
+            self.weights[run] = 1
+        elif np.isinf(self.weights[run].max(initial=0)):
+            raise InputError(
+                "The weights of a repeated edge add up to more than fp32 holds. Scale them down."
+            )
+        return run
+
+    def add_turned(self, relation: Relation, run: slice) -> slice:
+        src, dst = self.keys[run].view(np.int32).reshape(-1, 2).T
+        return self.add(EdgeList(_reverse(relation), dst, src, self.weights[run] if self.weighted else None))
+
+    def digest(self, relation: Relation, run: slice) -> object:
+        """Return what is equal for runs with the same edges."""
+        keys = self.keys[run]
+        return (relation.src, relation.dst, hashlib.sha256(keys.data).digest()) if len(keys) else None
+
+
 def join_edges(
     lists: Sequence[EdgeList], type_starts: Array, *, directed: bool, like: Sequence[Relation] | None = None
 ) -> Adjacency:
-    if len(lists) == 1 and len(type_starts) == 2:
-        return _plain(lists[0], int(type_starts[-1]), directed)
-    nodes = int(type_starts[-1])
-    merged = [_merge(_renumber(edges, type_starts), nodes) for edges in lists]
+    size = sum(len(edges.src) for edges in lists) * (1 if directed else 2)
+    runs = _Runs(size, any(edges.weight is not None for edges in lists), type_starts)
+    joined = [_Joined(edges.relation, runs.add(edges)) for edges in lists]
+    plain = len(lists) == 1 and len(type_starts) == 2
     if not directed:
-        merged = _with_reverses(merged, nodes) if like is None else _reversed_like(merged, like, nodes)
-    return _interleaved(merged, nodes)
+        joined = [given._replace(more=runs.add_turned(given.relation, given.run)) for given in joined]
+        if not plain:
+            joined = _with_reverses(joined, runs) if like is None else list(_reversed_like(joined, like))
+    return _rows(joined, runs, larger=plain)
 
 
-def _interleaved(lists: Sequence[EdgeList], nodes: int) -> Adjacency:
-    """Write each relation's sorted edges straight into their rows: sorting all would double the memory."""
-    indptr = indptr_of(np.concatenate([np.empty(0, np.int32), *(edges.dst for edges in lists)]), nodes)
-    free, indices = indptr[:-1].copy(), np.empty(indptr[-1], np.int32)
-    relations = np.empty_like(indices) if len(lists) > 1 else None
-    weights = np.ones(len(indices), np.float32) if any(e.weight is not None for e in lists) else None
-    for number, edges in enumerate(lists):
-        for start in range(0, len(edges.dst), _AT_ONCE):
-            part = slice(start, start + _AT_ONCE)
-            rows, firsts, counts = np.unique(edges.dst[part], return_index=True, return_counts=True)
-            places = np.repeat(free[rows] - firsts, counts) + np.arange(counts.sum())
-            free[rows] += counts
-            indices[places] = edges.src[part]
-            if relations is not None:
-                relations[places] = number
-            if weights is not None and edges.weight is not None:
-                weights[places] = edges.weight[part]
-    return Adjacency(tuple(edges.relation for edges in lists), indptr, indices, relations, weights)
+def _reverse(relation: Relation) -> Relation:
+    return Relation(relation.name, relation.dst, relation.src, reverse=True)
 
 
-def _plain(edges: EdgeList, nodes: int, directed: bool) -> Adjacency:
-    values = np.ones(len(edges.src), bool) if edges.weight is None else edges.weight
-    ends = edges.dst.astype(np.int32, copy=False), edges.src.astype(np.int32, copy=False)
-    matrix = scipy.sparse.csr_array((values, ends), shape=(nodes, nodes))
-    del values, ends
-    if not directed:
-        matrix = matrix.maximum(matrix.T)
-    matrix.sort_indices()
-    weights = None if edges.weight is None else matrix.data.astype(np.float32)
-    indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
-    return Adjacency((edges.relation,), indptr, indices, None, weights)
-
-
-def _renumber(edges: EdgeList, type_starts: Array) -> EdgeList:
-    src = edges.src.astype(np.int32) + int(type_starts[edges.relation.src])
-    return replace(edges, src=src, dst=edges.dst.astype(np.int32) + int(type_starts[edges.relation.dst]))
-
-
-def _merge(edges: EdgeList, nodes: int) -> EdgeList:
-    """Sort by destination and source, and merge repeats."""
-    keys, weight = edges.dst.astype(np.int64) * nodes + edges.src, edges.weight
-    if weight is None:
-        keys.sort()
-        keys = np.delete(keys, np.flatnonzero(keys[1:] == keys[:-1]))
-    else:
-        keys, inverse = np.unique(keys, return_inverse=True)
-        weight = np.bincount(inverse, weight, len(keys))
-    return EdgeList(edges.relation, (keys % nodes).astype(np.int32), (keys // nodes).astype(np.int32), weight)
-
-
-def _turned(edges: EdgeList, nodes: int) -> EdgeList:
-    relation = Relation(edges.relation.name, edges.relation.dst, edges.relation.src, reverse=True)
-    return _merge(EdgeList(relation, edges.dst, edges.src, edges.weight), nodes)
-
-
-def _with_reverses(lists: Sequence[EdgeList], nodes: int) -> list[EdgeList]:
+def _with_reverses(both_ways: Sequence[_Joined], runs: _Runs) -> list[_Joined]:
     """A relation that is symmetric, or whose inverse is given, needs no reverse."""
-
-    def digest(edges: EdgeList) -> bytes:
-        return b"".join(hashlib.sha256(ends.data).digest() for ends in (edges.src, edges.dst))
-
-    digests = [digest(edges) for edges in lists]
-    names = dict(zip(digests, (edges.relation.name for edges in lists), strict=True))
+    digests = [runs.digest(relation, run) for relation, run, _ in both_ways]
+    names = dict(zip(digests, (given.relation.name for given in both_ways), strict=True))
     given, missing = [], []
-    for edges, own in zip(lists, digests, strict=True):
-        turned = digest(reverse := _turned(edges, nodes))
-        inverse = edges.relation.name if turned == own else names.get(turned)
-        given.append(replace(edges, relation=replace(edges.relation, inverse=inverse)))
+    for (relation, run, turned), own in zip(both_ways, digests, strict=True):
+        digest = runs.digest(_reverse(relation), turned)
+        inverse = relation.name if digest == own else names.get(digest)
+        given.append(_Joined(replace(relation, inverse=inverse), run))
         if inverse is None:
-            missing.append(reverse)
+            missing.append(_Joined(_reverse(relation), turned))
     return given + missing
 
 
-def _reversed_like(lists: Sequence[EdgeList], like: Sequence[Relation], nodes: int) -> list[EdgeList]:
+def _reversed_like(both_ways: Sequence[_Joined], like: Sequence[Relation]) -> Iterator[_Joined]:
     """Add the reverses that another graph has, whether or not these edges happen to be symmetric."""
-    given, result = {edges.relation: edges for edges in lists}, []
+    given = {joined.relation: joined for joined in both_ways}
     for relation in like:
         other = given.get(Relation(relation.inverse or relation.name, relation.dst, relation.src))
         if relation.reverse and other:
-            edges = _turned(other, nodes)
+            yield _Joined(relation, other.more)
         elif relation.inverse and other:
-            edges = _completed(given[relation], _turned(other, nodes), nodes)
+            yield _Joined(relation, given[relation].run, other.more)
         else:
-            edges = given[relation]
-        result.append(replace(edges, relation=relation))
-    return result
+            yield _Joined(relation, given[relation].run)
 
 
-def _completed(edges: EdgeList, more: EdgeList, nodes: int) -> EdgeList:
-    keys = [part.dst.astype(np.int64) * nodes + part.src for part in (edges, more)]
-    merged, first = np.unique(np.concatenate(keys), return_index=True)
-    weight = None
-    if edges.weight is not None or more.weight is not None:
-        weight = np.concatenate(
-            [np.ones(len(p.src)) if p.weight is None else p.weight for p in (edges, more)]
-        )
-    dst, src = (ends.astype(np.int32) for ends in np.divmod(merged, nodes))
-    return EdgeList(edges.relation, src, dst, None if weight is None else weight[first])
+def _rows(joined: Sequence[_Joined], runs: _Runs, *, larger: bool) -> Adjacency:
+    """An edge in both runs of a relation has the `larger` weight, or else that of the first."""
+    starts = runs.type_starts
+    cursors = np.array(
+        [(a.start, a.stop, b.start, b.stop, starts[r.src], starts[r.dst]) for r, a, b in joined], np.int64
+    ).reshape(-1, 6)
+    # Row v is counted at v + 2. Summed, v + 1 has its start, which moves on to its end as it is written.
+    indptr = memory.zeros(starts[-1] + 2, np.int64)
+    _write(
+        runs.keys,
+        NO_VALUES,
+        cursors.copy(),
+        int(starts[-1]),
+        indptr[2:],
+        NO_INDEX,
+        NO_INDEX,
+        NO_VALUES,
+        larger,
+    )
+    accumulate(indptr)
+    indices = memory.zeros(indptr[-1], np.int32)
+    relations = memory.zeros(len(indices), np.int32) if len(joined) > 1 else NO_INDEX
+    weights = memory.zeros(len(indices), np.float32) if runs.weighted else NO_VALUES
+    for rows in row_pieces(indptr[1:], _PIECES_AT_ONCE):
+        _write(runs.keys, runs.weights, cursors, rows.stop, indptr[1:], indices, relations, weights, larger)
+    edge_data = relations if len(joined) > 1 else None, weights if runs.weighted else None
+    return Adjacency(tuple(each.relation for each in joined), indptr[:-1], indices, *edge_data)
+
+
+@kernel
+def _write(
+    keys: Array,
+    values: Array,
+    cursors: Array,
+    stop: int,
+    free: Array,
+    indices: Array,
+    relations: Array,
+    weights: Array,
+    larger: bool,
+) -> None:
+    """Move the cursors up to the row `stop`, and `free` on by each edge. Arrays that are empty stay so."""
+    for number in range(len(cursors)):
+        one, one_end, two, two_end, first_src, first_dst = cursors[number]
+        limit = stop - first_dst << HALF
+        while True:
+            first = keys[one] if one < one_end else limit
+            second = keys[two] if two < two_end else limit
+            key = min(first, second)
+            if key >= limit:
+                break
+            row = first_dst + (key >> HALF)
+            position = free[row]
+            free[row] = position + 1
+            if len(indices):
+                indices[position] = first_src + (key & LOWER)
+            if len(relations):
+                relations[position] = number
+            if len(weights):
+                is_second = second < first or (larger and second == first and values[two] > values[one])
+                weights[position] = values[two if is_second else one]
+            one += first == key
+            two += second == key
+        cursors[number, 0], cursors[number, 2] = one, two

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from gtrain import memory
 from gtrain.graph.build import Edges, Nodes, RawGraph, checked
 from gtrain.graph.ids import Ids
+from gtrain.graph.pieces import kept, pieces, taken
 from gtrain.kernels.jit import Array
 
 log = logging.getLogger("gtrain")
@@ -16,22 +18,27 @@ def extract(raw: RawGraph, hops: int, *, both_ways: bool) -> RawGraph:
     """Keep the nodes and edges that a walk of at most `hops` steps from a target node can use."""
     raw = checked(raw)
     reached = {nodes.name: np.full(nodes.count, nodes.name == raw.target) for nodes in raw.nodes}
-    walked: list[Array] = []
+    walked = [memory.zeros(len(edges.src), bool) for edges in raw.edges]
     for _ in range(hops):
-        walked = [reached[e.src_type][e.src] | (both_ways & reached[e.dst_type][e.dst]) for e in raw.edges]
+        before = {name: mask.copy() for name, mask in reached.items()}
         for edges, keep in zip(raw.edges, walked, strict=True):
-            reached[edges.src_type][edges.src[keep]] = reached[edges.dst_type][edges.dst[keep]] = True
+            for part in pieces(len(keep)):
+                src, dst = edges.src[part], edges.dst[part]
+                keep[part] = before[edges.src_type][src] | (both_ways & before[edges.dst_type][dst])
+                if edges.weight is not None:
+                    keep[part] &= edges.weight[part].astype(np.float32) > 0
+                reached[edges.src_type][src[keep[part]]] = reached[edges.dst_type][dst[keep[part]]] = True
     numbers = {name: np.cumsum(keep, dtype=np.int32) - 1 for name, keep in reached.items()}
-    kept = replace(
+    near = replace(
         raw,
         nodes=[_keep_nodes(nodes, reached[nodes.name]) for nodes in raw.nodes if reached[nodes.name].any()],
         edges=[
             _keep_edges(e, keep, numbers) for e, keep in zip(raw.edges, walked, strict=True) if keep.any()
         ],
     )
-    shares = (f"{after:,} of {before:,}" for after, before in zip(_sizes(kept), _sizes(raw), strict=True))
+    shares = (f"{after:,} of {before:,}" for after, before in zip(_sizes(near), _sizes(raw), strict=True))
     log.info("Extraction with data.hops={} kept {} nodes, {} edges and {} relations.".format(hops, *shares))
-    return kept
+    return near
 
 
 def _sizes(raw: RawGraph) -> tuple[int, int, int]:
@@ -48,5 +55,6 @@ def _keep_nodes(nodes: Nodes, keep: Array) -> Nodes:
 
 
 def _keep_edges(edges: Edges, keep: Array, numbers: dict[str, Array]) -> Edges:
-    src, dst = numbers[edges.src_type][edges.src[keep]], numbers[edges.dst_type][edges.dst[keep]]
-    return replace(edges, src=src, dst=dst, weight=None if edges.weight is None else edges.weight[keep])
+    src = taken(numbers[edges.src_type], kept(edges.src, keep))
+    dst = taken(numbers[edges.dst_type], kept(edges.dst, keep))
+    return replace(edges, src=src, dst=dst, weight=None if edges.weight is None else kept(edges.weight, keep))

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from gtrain import memory
 from gtrain.errors import InputError, unknown
 from gtrain.graph.arrays import to_numpy
+from gtrain.graph.pieces import accumulate, kept
 from gtrain.kernels.jit import NO_VALUES, Array, kernel
 from gtrain.kernels.rows import Rows
-from gtrain.kernels.sparse import entry_rows, indptr_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,9 @@ class Graph:
             return self.trained_outputs
         if self.multi_label:
             return len(self.classes)
-        return int(np.delete(self.labels, self.splits["test"]).max(initial=-1)) + 1
+        outside_test = np.ones(len(self.labels), bool)
+        outside_test[self.splits["test"]] = False
+        return int(self.labels.max(initial=-1, where=outside_test)) + 1
 
     @cached_property
     def type_starts(self) -> Array:
@@ -108,14 +111,18 @@ class Graph:
         """Edge weights for layers that ignore relations: parallel edges share one neighbour's weight."""
         if self.edge_relations is None:
             return self.edge_weights
-        shares = _shares(self.indptr, self.indices)
-        return shares if self.edge_weights is None else shares * self.edge_weights
+        shares = memory.zeros(self.num_edges, np.float32)
+        _share(self.indptr, self.indices, memory.zeros(self.num_nodes, np.int32), shares)
+        return shares if self.edge_weights is None else np.multiply(shares, self.edge_weights, out=shares)
 
     @cached_property
     def loop_degrees(self) -> tuple[Array, Array]:
         """Weighted in- and out-degrees, with exactly one self-loop of weight 1 at each node."""
-        weights = self.plain_weights
-        return _loop_degrees(self.indptr, self.indices, NO_VALUES if weights is None else weights)
+        weights = NO_VALUES if self.plain_weights is None else self.plain_weights
+        incoming, outgoing = (memory.zeros(self.num_nodes, np.float64) for _ in range(2))
+        incoming[:] = outgoing[:] = 1
+        _add_degrees(self.indptr, self.indices, weights, incoming, outgoing)
+        return incoming, outgoing
 
     @cached_property
     def structure_key(self) -> str:
@@ -141,19 +148,25 @@ class Graph:
 
     def keep_edges(self, keep: Array) -> "Graph":
         """Return the same nodes with the edges where `keep` is true."""
+        if keep.shape != self.indices.shape or keep.dtype != bool:
+            raise InputError(f"Give a boolean for each of the {self.num_edges:,} edges.")
+        indptr = memory.zeros(self.num_nodes + 1, np.int64)
+        _count_kept(self.indptr, keep, indptr[1:])
+        accumulate(indptr)
         return replace(
             self,
-            indptr=indptr_of(entry_rows(self.indptr)[keep], self.num_nodes),
-            indices=self.indices[keep],
-            edge_relations=None if self.edge_relations is None else self.edge_relations[keep],
-            edge_weights=None if self.edge_weights is None else self.edge_weights[keep],
+            indptr=indptr,
+            indices=kept(self.indices, keep),
+            edge_relations=None if self.edge_relations is None else kept(self.edge_relations, keep),
+            edge_weights=None if self.edge_weights is None else kept(self.edge_weights, keep),
         )
 
     def hide_held_out(self) -> "Graph":
         """Return the graph for inductive training: no edge touches a validation or test node."""
         seen = np.ones(self.num_nodes, bool)
         seen[self.splits["val"]] = seen[self.splits["test"]] = False
-        return self.keep_edges(seen[self.indices] & seen[entry_rows(self.indptr)])
+        _mark_between(self.indptr, self.indices, seen, keep := memory.zeros(self.num_edges, bool))
+        return self.keep_edges(keep)
 
 
 def select_nodes(nodes: Any, count: int, what: str) -> Array:
@@ -174,8 +187,21 @@ def select_nodes(nodes: Any, count: int, what: str) -> Array:
 
 
 @kernel
-def _shares(indptr: Array, indices: Array) -> Array:
-    shares, times = np.empty(len(indices), np.float32), np.zeros(len(indptr) - 1, np.int32)
+def _count_kept(indptr: Array, keep: Array, counts: Array) -> None:
+    for row in range(len(counts)):
+        for edge in range(indptr[row], indptr[row + 1]):
+            counts[row] += keep[edge]
+
+
+@kernel
+def _mark_between(indptr: Array, indices: Array, chosen: Array, marks: Array) -> None:
+    for row in range(len(chosen)):
+        for edge in range(indptr[row], indptr[row + 1]):
+            marks[edge] = chosen[row] and chosen[indices[edge]]
+
+
+@kernel
+def _share(indptr: Array, indices: Array, times: Array, shares: Array) -> None:
     for row in range(len(indptr) - 1):
         for edge in range(indptr[row], indptr[row + 1]):
             times[indices[edge]] += 1
@@ -183,16 +209,13 @@ def _shares(indptr: Array, indices: Array) -> Array:
             shares[edge] = 1 / times[indices[edge]]
         for edge in range(indptr[row], indptr[row + 1]):
             times[indices[edge]] = 0
-    return shares
 
 
 @kernel
-def _loop_degrees(indptr: Array, indices: Array, weights: Array) -> tuple[Array, Array]:
-    incoming, outgoing = np.ones(len(indptr) - 1), np.ones(len(indptr) - 1)
+def _add_degrees(indptr: Array, indices: Array, weights: Array, incoming: Array, outgoing: Array) -> None:
     for row in range(len(indptr) - 1):
         for edge in range(indptr[row], indptr[row + 1]):
             if indices[edge] != row:
                 weight = weights[edge] if len(weights) else 1.0
                 incoming[row] += weight
                 outgoing[indices[edge]] += weight
-    return incoming, outgoing

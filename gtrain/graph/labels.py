@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gtrain import memory
 from gtrain.errors import InputError
 from gtrain.graph.arrays import to_numpy, to_scipy
+from gtrain.graph.pieces import computed, distinct, filled, first_where, pieces_of, taken
 from gtrain.kernels.jit import Array
 
 MOST_CLASSES = 100_000
@@ -23,10 +25,10 @@ def read_labels(value: Any, names: Sequence[str] | None, count: int) -> tuple[Ar
     Negative numbers, NaN, None and empty text mean unlabelled. With `names`, labels are positions in it.
     """
     if value is None:
-        return np.full(count, -1, np.int64), tuple(names or ())
+        return filled(memory.zeros(count, np.int64), [np.broadcast_to(-1, count)]), tuple(names or ())
     matrix = to_scipy(value)
     check_classes(0 if matrix is None else matrix.shape[-1])
-    array = to_numpy(value, "The labels") if matrix is None else matrix.toarray()
+    array = to_numpy(value, "The labels") if matrix is None else _to_dense(matrix.tocsr())
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim not in (1, 2) or len(array) != count:
@@ -35,40 +37,52 @@ def read_labels(value: Any, names: Sequence[str] | None, count: int) -> tuple[Ar
         return _from_matrix(array, names)
     if array.dtype.kind not in "biuf":
         return _from_text(array)
-    known = array >= 0
-    if len(bad := np.flatnonzero(known & ((array != np.floor(array)) | ~np.isfinite(array)))):
+    return _from_numbers(array, names)
+
+
+def _to_dense(csr: Any) -> Array:
+    dense = memory.zeros(csr.shape, csr.dtype)
+    return filled(dense, (csr[part].toarray() for part in pieces_of(dense)))
+
+
+def _from_numbers(array: Array, names: Sequence[str] | None) -> tuple[Array, tuple[str, ...]]:
+    if bad := first_where(array, lambda some: (some >= 0) & ((some != np.floor(some)) | ~np.isfinite(some))):
         raise InputError(
-            f"The label of node {bad[0]} is {array[bad[0]]}. gtrain classifies: "
+            f"The label of node {bad[0]} is {array[bad]}. gtrain classifies: "
             "give whole numbers or class names, with -1 or NaN for unlabelled nodes."
         )
-    labels = np.full(count, -1, np.int64)
+    values = distinct(array)
+    values = values[values >= 0]
     if names is None:
-        values, labels[known] = np.unique(array[known], return_inverse=True)
-        return labels, tuple(str(int(value)) for value in values)
-    labels[known] = array[known]
-    if labels.max(initial=-1) >= len(names):
-        raise InputError(f"The label {labels.max()} has no name: only {len(names)} classes are named.")
-    return labels, tuple(names)
+        names, numbered = [str(int(value)) for value in values], values
+    elif len(values) and values[-1] >= len(names):
+        raise InputError(f"The label {int(values[-1])} has no name: only {len(names)} classes are named.")
+    else:
+        numbered = np.arange(len(names))
+    return computed(array, lambda some: np.where(some >= 0, numbered.searchsorted(some), -1)), tuple(names)
 
 
 def _from_text(array: Array) -> tuple[Array, tuple[str, ...]]:
-    texts = [v.decode() if isinstance(v, bytes) else "" if v is None or v != v else str(v) for v in array]
-    classes = sorted(set(texts) - {""})
+    def texts(some: Array) -> list[str]:
+        return [v.decode() if isinstance(v, bytes) else "" if v is None or v != v else str(v) for v in some]
+
+    classes = sorted({text for part in pieces_of(array) for text in texts(array[part])} - {""})
     numbers = {name: number for number, name in enumerate(classes)} | {"": -1}
-    return np.array([numbers[text] for text in texts], np.int64), tuple(classes)
+    return computed(array, lambda some: np.array([numbers[t] for t in texts(some)], np.int64)), tuple(classes)
 
 
 def _from_matrix(array: Array, names: Sequence[str] | None) -> tuple[Array, tuple[str, ...]]:
+    def unknown(rows: Array) -> Array:
+        return ~(rows >= 0).any(axis=1, keepdims=True)
+
     if array.dtype.kind not in "biuf":
         raise InputError(f"A label matrix must hold 0 and 1, not {array.dtype}.")
-    unknown = np.count_nonzero(array >= 0, axis=1) == 0
-    if len(bad := np.argwhere((array != 0) & (array != 1) & ~unknown[:, None])):
-        row, column = bad[0]
+    if bad := first_where(array, lambda rows: (rows != 0) & (rows != 1) & ~unknown(rows)):
         raise InputError(
-            f"The label matrix holds {array[row, column]} at row {row}, column {column}. "
+            f"The label matrix holds {array[bad]} at row {bad[0]}, column {bad[1]}. "
             "Give 0 or 1 for each class, or a whole row of -1 for an unlabelled node."
         )
-    labels = np.where(unknown[:, None], -1, array).astype(np.int8)
+    labels = computed(array, lambda rows: np.where(unknown(rows), np.int8(-1), rows == 1))
     return labels, tuple(names or map(str, range(array.shape[1])))
 
 
@@ -78,7 +92,10 @@ def put_test_only_classes_last(
     """Renumber classes so that the numbers a model trains on do not depend on any test label."""
     if labels.ndim == 2 or not classes:
         return labels, classes
-    outside_test = np.delete(labels, test)
-    seen = np.bincount(outside_test[outside_test >= 0], minlength=len(classes)) > 0
-    order = np.argsort(~seen, kind="stable")
-    return np.where(labels < 0, -1, np.argsort(order)[labels]), tuple(classes[number] for number in order)
+    outside_test, seen = np.ones(len(labels), bool), np.zeros(len(classes) + 1, bool)
+    outside_test[test] = False
+    for part in pieces_of(labels):
+        seen[labels[part][outside_test[part]]] = True
+    order = np.argsort(~seen[:-1], kind="stable")
+    numbers = np.append(np.argsort(order), -1)
+    return taken(numbers, labels), tuple(classes[number] for number in order)

@@ -7,27 +7,25 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from gtrain.errors import InputError
 from gtrain.files import replacing, write_text
 from gtrain.graph.ids import Ids
+from gtrain.graph.pieces import pieces, pieces_of
 from gtrain.kernels.jit import Array
 
 # Without this flag, Linux refuses a private map that is larger than memory. Python names it from 3.13 on.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
-_MOST_CHECKED = 1 << 26  # entries; reading through a larger array would hold up the opening
 
 
 def open_npy(file: Path) -> Array:
     """Map a file copy-on-write: it reads like a writable array, and the file never changes."""
     try:
         with file.open("rb") as stream:
-            old = np.lib.format.read_magic(stream) == (1, 0)
-            header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            shape, fortran, dtype = header(stream)
+            shape, fortran, dtype = read_header(stream)
             array = np.frombuffer(_map(stream.fileno()), dtype, math.prod(shape), stream.tell())
         return array.reshape(shape, order="F" if fortran else "C")
     except OSError as error:
@@ -37,6 +35,12 @@ def open_npy(file: Path) -> Array:
             f"{file} is cut off, or is no plain array ({error}). Copy it again, or save it with numpy.save "
             "as numbers or fixed-width text."
         ) from None
+
+
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Return a `.npy` file's shape, whether it is in Fortran order, and its type."""
+    old = np.lib.format.read_magic(stream) == (1, 0)
+    return (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
 
 
 def _map(descriptor: int) -> mmap.mmap:
@@ -52,10 +56,8 @@ def open_array(
     array = open_npy(file := folder / f"{name}.npy")
     if array.dtype != dtype or array.shape != shape or not array.flags.c_contiguous:
         raise _damaged(file, f"it holds {array.dtype} {array.shape}, not {np.dtype(dtype)} {shape}")
-    if (
-        below is not None
-        and 0 < array.size <= _MOST_CHECKED
-        and not least <= array.min() <= array.max() < below
+    if below is not None and not all(
+        least <= array[part].min() <= array[part].max() < below for part in pieces_of(array) if array.size
     ):
         raise _damaged(file, f"its values are not within {least} to {below - 1}")
     return array
@@ -63,14 +65,17 @@ def open_array(
 
 def open_offsets(folder: Path, name: str, rows: int) -> Array:
     offsets = open_array(folder, name, np.int64, rows + 1)
-    if offsets[0] or (rows <= _MOST_CHECKED and (offsets[1:] < offsets[:-1]).any()):
+    if offsets[0] or any((offsets[1:][part] < offsets[part]).any() for part in pieces(rows)):
         raise _damaged(folder / f"{name}.npy", "its offsets do not rise from 0")
     return offsets
 
 
 def save_array(folder: Path, name: str, array: Array) -> None:
     with replacing(folder / f"{name}.npy") as aside, aside.open("wb") as stream:
-        np.save(stream, np.ascontiguousarray(array), allow_pickle=False)
+        header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+        np.lib.format.write_array_header_1_0(stream, header)
+        for part in pieces_of(array):  # numpy's own writing neither tells a full disk nor heeds Ctrl-C
+            stream.write(np.ascontiguousarray(array[part]).reshape(-1).data)
 
 
 def save_ids(folder: Path, name: str, ids: Ids) -> None:

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from gtrain import memory
 from gtrain.errors import InputError, unknown
 from gtrain.graph.graph import select_nodes
+from gtrain.graph.pieces import computed, filled, pieces_of
 from gtrain.kernels.jit import Array
 
 SPLITS = ("train", "val", "test")
@@ -25,11 +27,13 @@ class SplitPlan:
 def make_splits(given: Mapping[str, Any], labels: Array, plan: SplitPlan) -> dict[str, Array]:
     """Return sorted, disjoint sets of labelled nodes. Whatever is drawn is stratified by class."""
     labelled = is_labelled(labels)
-    sets = {name: nodes[labelled[nodes]] for name, nodes in checked_splits(given, len(labels)).items()}
+    masks = _masks(given, len(labels))
+    sets = {name: _numbers(mask & labelled) for name, mask in masks.items()}
     rng = np.random.default_rng(plan.seed)
     if "train" not in sets:
-        held_out = np.concatenate([np.empty(0, np.int32), *sets.values()])
-        sets["train"] = np.setdiff1d(np.flatnonzero(labelled), held_out)
+        for mask in masks.values():
+            labelled[mask] = False
+        sets["train"] = _numbers(labelled)
     if not given:
         sets["train"], sets["test"] = carve(sets["train"], labels, plan.test_share, rng)
     if "val" not in sets:
@@ -44,18 +48,25 @@ def is_labelled(labels: Array) -> Array:
     return (labels if labels.ndim == 1 else labels[:, 0]) >= 0
 
 
-def checked_splits(given: Mapping[str, Any], count: int) -> dict[str, Array]:
+def _numbers(mask: Array) -> Array:
+    blocks = (part.start + np.flatnonzero(mask[part]) for part in pieces_of(mask))
+    return filled(memory.zeros(np.count_nonzero(mask), np.int32), blocks)
+
+
+def _masks(given: Mapping[str, Any], count: int) -> dict[str, Array]:
     for name in given:
         if name not in SPLITS:
             raise unknown("split", name, SPLITS)
-    sets = {name: np.unique(select_nodes(given[name], count, f"The {name} split")) for name in given}
-    for first, second in combinations(sets, 2):
-        if len(both := np.intersect1d(sets[first], sets[second], assume_unique=True)):
+    masks = {name: np.zeros(count, bool) for name in given}
+    for name, mask in masks.items():
+        mask[select_nodes(given[name], count, f"The {name} split")] = True
+    for first, second in combinations(masks, 2):
+        if (both := masks[first] & masks[second]).any():
             raise InputError(
-                f"Node {both[0]} is in both the {first} and the {second} split ({len(both)} in all). "
+                f"Node {both.argmax()} is in both the {first} and the {second} split ({both.sum()} in all). "
                 "Put each node in one."
             )
-    return sets
+    return masks
 
 
 def split_by_time(times: Array, labels: Array, plan: SplitPlan) -> dict[str, Array]:
@@ -77,7 +88,7 @@ def split_by_time(times: Array, labels: Array, plan: SplitPlan) -> dict[str, Arr
 def carve(nodes: Array, labels: Array, share: float, rng: np.random.Generator) -> tuple[Array, Array]:
     """Return what is left of `nodes`, and a share of each class taken out. No class is taken whole."""
     nodes = rng.permutation(nodes)
-    strata = labels[nodes] if labels.ndim == 1 else labels[nodes].argmax(axis=1)
+    strata = (labels if labels.ndim == 1 else computed(labels, lambda rows: rows.argmax(axis=1)))[nodes]
     order = np.argsort(strata, kind="stable")
     # Even steps through the nodes in class order give every class its share, to within one node.
     taken = np.diff(np.floor(np.arange(len(nodes) + 1) * share + 0.5)) > 0

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from gtrain.errors import InputError
+from gtrain.graph.arrays import Precision
 from gtrain.graph.splits import SplitPlan
 from gtrain.settings import Count, Natural, Probability, Settings
 
@@ -36,7 +37,7 @@ Kinds = Annotated[dict[str, Kind], BeforeValidator(_as_kinds)]
 FILE_KEYS = ("nodes", "edges", "labels", "feature_file", "train", "val", "test")
 # Keys that every source takes. The others are about tables and triples.
 GENERAL_KEYS = (
-    *("directed", "target", "inductive", "hops", "hops_along"),
+    *("directed", "target", "inductive", "hops", "hops_along", "feature_precision"),
     *("split_seed", "split_index", "resplit", "val_share", "test_share", "train_fraction"),
 )
 
@@ -56,6 +57,8 @@ class DataConfig(Settings):
     """Keep only what lies within this many hops of the target nodes."""
     hops_along: Literal["outgoing", "both"] = "both"
     """Whether those hops follow edges from source to destination only, or both ways."""
+    feature_precision: Precision | None = None
+    """What dense features are kept in: fp16 and bf16 halve their size. Unset: fp32, or half if given so."""
 
     nodes: File | None = None
     """The node table. Files are looked for in the data's folder, and then in the current one."""

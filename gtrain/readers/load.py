@@ -8,23 +8,31 @@ from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
 from gtrain.graph.labels import put_test_only_classes_last
 from gtrain.graph.splits import make_splits
+from gtrain.memory import bounded
 from gtrain.readers.config import DataConfig
 from gtrain.readers.prepare import prepare
 from gtrain.readers.sources import read_source
+from gtrain.settings import Bytes, Settings
 
 log = logging.getLogger("gtrain")
 
 _DRAWING = ("resplit", "split_seed", "val_share", "test_share")
 
 
-def load_graph(data: Any = None, **options: Any) -> Graph:
+class Bound(Settings):
+    memory: Bytes | None = None
+
+
+def load_graph(data: Any = None, *, memory: int | str | None = None, **options: Any) -> Graph:
     """Return the graph in a file, folder, store or named dataset, or in objects in memory.
 
     Those are a PyG `Data` or `HeteroData`, a NetworkX graph, a dict of arrays (`edge_index`, `x`, `y`), a
     dict of frames (`nodes`, `edges`), or a dict shaped like a graph.toml. `options` are the `data.*` keys,
-    such as `directed=True`.
+    such as `directed=True`. `memory`, such as "2GiB", bounds the process's private memory meanwhile: arrays
+    that do not fit under it are kept on disk.
     """
-    return load(data, DataConfig(**options))
+    with bounded(Bound(memory=memory).memory):
+        return load(data, DataConfig(**options))
 
 
 def load(data: Any, config: DataConfig) -> Graph:

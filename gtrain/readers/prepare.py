@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gtrain.errors import InputError
-from gtrain.graph.build import Nodes, RawGraph, build_graph, target_of
+from gtrain.graph.build import Nodes, RawGraph, build_graph, target_of, with_rows
 from gtrain.graph.extract import extract
 from gtrain.graph.graph import Graph
 from gtrain.graph.labels import check_classes, read_labels
@@ -38,6 +38,7 @@ def prepare(raw: RawGraph, config: DataConfig) -> Graph:
     nodes = [
         _encoded(n, (labels, splits["train"]) if n.name == raw.target else None, config) for n in raw.nodes
     ]
+    nodes = [with_rows(each, config.feature_precision) for each in nodes]
     raw = extracted(replace(raw, nodes=nodes, labels=labels, classes=classes, splits=splits), config)
     return replace(build_graph(raw, directed=config.directed), options=config.changed())
 

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from gtrain.graph.graph import Graph, NodeType
-from gtrain.kernels.jit import Array
+from gtrain.graph.homophily import homophily
+from gtrain.graph.pieces import pieces_of
+from gtrain.kernels.jit import Array, kernel
 from gtrain.kernels.sparse import SparseMatrix
 from gtrain.readers.columns.column import some
-
-_AT_ONCE = 1 << 22  # edges
 
 
 def summarise(graph: Graph) -> dict[str, Any]:
     """Edges count as layers see them: repeats merged and, unless the graph is directed, both ways."""
-    counts = _count_edges(graph)
-    degrees, names = np.diff(graph.indptr), [node_type.name for node_type in graph.node_types]
+    touched = np.zeros(graph.num_nodes, bool)
+    loops = _mark_touched(graph.indptr, graph.indices, touched)
+    names = [node_type.name for node_type in graph.node_types]
     summary = {
         "nodes": graph.num_nodes,
         "edges": graph.num_edges,
@@ -35,17 +36,16 @@ def summarise(graph: Graph) -> dict[str, Any]:
                 "reverse": r.reverse,
                 "edges": int(edges),
             }
-            for r, edges in zip(graph.relations, counts.by_relation, strict=False)
+            for r, edges in zip(graph.relations, _relation_sizes(graph), strict=True)
         ],
-        "degrees": {"min": int(degrees.min()), "median": float(np.median(degrees))}
-        | {"mean": round(float(degrees.mean()), 3), "max": int(degrees.max())},
-        "isolated": int(np.count_nonzero(~counts.touched)),
-        "self_loops": counts.loops,
+        "degrees": _degrees(graph),
+        "isolated": int(np.count_nonzero(~touched)),
+        "self_loops": loops,
         "splits": {name: len(nodes) for name, nodes in graph.splits.items()},
         "class_sizes": dict(zip(graph.classes, _class_sizes(graph, graph.labelled).tolist(), strict=True)),
-        "homophily": counts.homophily(),
+        "homophily": _homophily(graph),
     }
-    return summary | {"warnings": list(_suspicions(graph, summary, counts.touched))}
+    return summary | {"warnings": list(_suspicions(graph, summary, touched))}
 
 
 def _describe_type(node_type: NodeType) -> dict[str, Any]:
@@ -59,56 +59,54 @@ def _describe_type(node_type: NodeType) -> dict[str, Any]:
     }
 
 
-class _Counts:
-    def __init__(self, graph: Graph) -> None:
-        self.by_relation = np.zeros(max(1, len(graph.relations)), np.int64)
-        self.touched = np.zeros(graph.num_nodes, bool)
-        self.ends = np.zeros(len(graph.classes), np.int64)  # of the edges between labelled nodes, by class
-        self.loops = self.alike = 0
-
-    def homophily(self) -> dict[str, float] | None:
-        """The share of edges within a class, and the same less what chance gives (Platonov et al. 2023)."""
-        if not (total := int(self.ends.sum())):
-            return None
-        share, chance = 2 * self.alike / total, float(((self.ends / total) ** 2).sum())
-        return {
-            "edges": round(share, 4),
-            "adjusted": round((share - chance) / (1 - chance), 4) if chance < 1 else 1.0,
-        }
+def _degrees(graph: Graph) -> dict[str, float]:
+    degrees = np.diff(graph.indptr)
+    return {
+        "min": int(degrees.min()),
+        "median": float(np.median(degrees, overwrite_input=True)),
+        "mean": round(graph.num_edges / graph.num_nodes, 3),
+        "max": int(degrees.max()),
+    }
 
 
-def _count_edges(graph: Graph) -> _Counts:
-    counts, labels = _Counts(graph), np.full(graph.num_nodes, -1, np.int32)
-    if not graph.multi_label:
-        labels[: graph.target.count] = graph.labels
-    cuts = np.searchsorted(graph.indptr, np.arange(0, graph.num_edges, _AT_ONCE), side="right") - 1
-    for start, stop in zip(cuts, [*cuts[1:], graph.num_nodes], strict=False):
-        edges = slice(graph.indptr[start], graph.indptr[stop])
-        src, dst = (
-            graph.indices[edges],
-            np.repeat(np.arange(start, stop), np.diff(graph.indptr[start : stop + 1])),
-        )
-        relations = (
-            np.zeros(len(src), np.int32) if graph.edge_relations is None else graph.edge_relations[edges]
-        )
-        counts.by_relation += np.bincount(relations, minlength=len(counts.by_relation))
-        counts.loops += int(np.count_nonzero(src == dst))
-        src, dst = src[src != dst], dst[src != dst]
-        counts.touched[src] = counts.touched[dst] = True
-        ends = np.stack([labels[src], labels[dst]])
-        ends = ends[:, (ends >= 0).all(axis=0)]
-        counts.alike += int(np.count_nonzero(ends[0] == ends[1]))
-        counts.ends += np.bincount(ends.ravel(), minlength=len(counts.ends))
-    return counts
+def _homophily(graph: Graph) -> dict[str, float] | None:
+    if (found := homophily(graph)) is None:
+        return None
+    return {
+        "edges": round(found.share, 4),
+        "adjusted": 1.0 if found.adjusted is None else round(found.adjusted, 4),
+    }
 
 
-def _class_sizes(graph: Graph, nodes: Array) -> Array:
-    labels = graph.labels[nodes]
-    return (
-        labels.sum(axis=0, dtype=np.int64)
-        if graph.multi_label
-        else np.bincount(labels, minlength=len(graph.classes))
-    )
+def _relation_sizes(graph: Graph) -> Array:
+    if (relations := graph.edge_relations) is None:
+        return np.full(len(graph.relations), graph.num_edges)
+    sizes = np.zeros(len(graph.relations), np.int64)
+    for part in pieces_of(relations):
+        sizes += np.bincount(relations[part], minlength=len(sizes))
+    return sizes
+
+
+def _class_sizes(graph: Graph, chosen: Array) -> Array:
+    """Count the labelled nodes of a mask."""
+    sizes = np.zeros(len(graph.classes), np.int64)
+    for part in pieces_of(graph.labels):
+        labels = graph.labels[part][chosen[part]]
+        sizes += labels.sum(axis=0) if graph.multi_label else np.bincount(labels, minlength=len(sizes))
+    return sizes
+
+
+@kernel
+def _mark_touched(indptr: Array, indices: Array, touched: Array) -> int:
+    """Mark the nodes that have an edge to or from another, and return the number of self-loops."""
+    loops = 0
+    for row in range(len(touched)):
+        for source in indices[indptr[row] : indptr[row + 1]]:
+            if source == row:
+                loops += 1
+            else:
+                touched[row] = touched[source] = True
+    return loops
 
 
 def _suspicions(graph: Graph, summary: dict[str, Any], touched: Array) -> Iterator[str]:
@@ -135,11 +133,9 @@ def _suspicions(graph: Graph, summary: dict[str, Any], touched: Array) -> Iterat
             yield f"The {name} split has no labelled node."
     if unused := labelled - sum(summary["splits"].values()):
         yield f"{unused:,} labelled nodes are in no split: they are neither trained on nor scored."
-    if absent := [
-        c
-        for c, size in zip(graph.classes, _class_sizes(graph, graph.splits["train"]), strict=True)
-        if not size
-    ]:
+    trains = np.zeros(target.count, bool)
+    trains[graph.splits["train"]] = True
+    if absent := [c for c, size in zip(graph.classes, _class_sizes(graph, trains), strict=True) if not size]:
         yield f"No training node has the class {some(absent)}."
     if not graph.multi_label and (largest := max(summary["class_sizes"].values())) > 0.75 * labelled:
         yield f"One class has {largest / labelled:.0%} of the labels. Judge by balanced accuracy or macro-F1."

@@ -31,7 +31,7 @@ def test_only_relations_without_an_inverse_get_a_reverse():
 
 
 def test_rows_list_their_edges_by_relation_and_source(monkeypatch):
-    monkeypatch.setattr("gtrain.graph.edges._AT_ONCE", 3)
+    monkeypatch.setattr("gtrain.graph.pieces.AT_ONCE", 3)
     src, dst, kinds = np.random.default_rng(0).integers(6, size=(3, 150))
     arrays = {"edge_index": [src, dst], "edge_type": kinds, "edge_weight": np.ones(150)}
     expected = sorted(Counter(zip(dst, kinds, src, strict=True)).items())

@@ -121,10 +121,9 @@ def test_import_and_inspect(tmp_path):
         run("import", data, "--out", data)
 
 
-def test_homophily_equals_pygs(monkeypatch):
+def test_homophily_equals_pygs():
     from torch_geometric.utils import homophily, remove_self_loops
 
-    monkeypatch.setattr(summary, "_AT_ONCE", 7)
     graph = plain_graph(directed=False)
     pairs = torch.tensor([(int(src), int(dst)) for src, _, dst in edges_of(graph)]).T
     expected = homophily(remove_self_loops(pairs)[0], torch.from_numpy(graph.labels))
