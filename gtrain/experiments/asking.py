@@ -19,7 +19,7 @@ AskedIds = Iterable[Any] | str | int | os.PathLike[str]
 
 # The schema has the data.* keys. The sampler and the device of training need not exist here.
 _KEPT = ("dataset", "model", "inference")
-_CHANGEABLE = ("device", "backend", "data", "inference", "final")
+_CHANGEABLE = ("device", "backend", "memory", "data", "inference", "final")
 
 
 def reading_config(folder: Path, settings: Mapping[str, Any]) -> RunConfig:
@@ -30,8 +30,8 @@ def reading_config(folder: Path, settings: Mapping[str, Any]) -> RunConfig:
         own_layer = key == "model" and list(value) == ["name"]  # one that has no import path
         if key not in _CHANGEABLE and not own_layer:
             raise InputError(
-                f"{key} was settled by training. Here you can set device, backend, data.*, inference.* "
-                "and final.*."
+                f"{key} was settled by training. Here you can set device, backend, memory, data.*, "
+                "inference.* and final.*."
             )
     saved = {key: value for key, value in read_toml(folder / run_folder.CONFIG).items() if key in _KEPT}
     return parse(merge(saved, given))

@@ -7,9 +7,10 @@ import numpy as np
 from torch import Tensor
 
 from gtrain.graph.graph import Graph
+from gtrain.inference import tables
 from gtrain.inference.calibration import reliability
 from gtrain.inference.counts import is_right
-from gtrain.inference.metrics import decide
+from gtrain.inference.metrics import confidence, decide
 from gtrain.kernels.jit import Array
 
 _MATRIX_CLASSES = 50
@@ -17,7 +18,7 @@ _MISTAKES = 10
 
 
 def report_details(graph: Graph, nodes: Array, logits: Tensor) -> dict[str, Any]:
-    """Describe the graph, and the answers for the labelled `nodes`. The size is bounded."""
+    """Describe the graph, and the answers of the labelled `nodes` among all `logits`, in a bounded size."""
     details: dict[str, Any] = {
         "graph": {
             "nodes": graph.num_nodes,
@@ -31,13 +32,22 @@ def report_details(graph: Graph, nodes: Array, logits: Tensor) -> dict[str, Any]
     }
     if not len(nodes):
         return details
-    labels, answers = graph.labels[nodes], decide(logits, graph.multi_label).numpy()
-    details["degrees"] = _by_degree(graph.indptr[nodes + 1] - graph.indptr[nodes], is_right(labels, answers))
-    details["confidence"] = reliability(logits, labels)
+    parts = (_answers(graph, nodes[span], logits) for span in tables.spans(len(nodes), logits.shape[1]))
+    answers, sure, right = map(np.concatenate, zip(*parts, strict=True))
+    details["degrees"] = _by_degree(graph.indptr[nodes + 1] - graph.indptr[nodes], right)
+    details["confidence"] = reliability(sure, right)
     if not graph.multi_label:
+        labels = graph.labels[nodes]
         details["confusion"] = _confusion(labels, answers, graph.classes)
         details["mistakes"] = _mistakes(labels, answers, graph.classes)
     return details
+
+
+def _answers(graph: Graph, nodes: Array, logits: Tensor) -> tuple[Array, Array, Array]:
+    """Return each node's likeliest class, the confidence of its whole answer, and whether that is right."""
+    rows, several = logits[nodes], graph.multi_label
+    right = is_right(graph.labels[nodes], decide(rows, several).numpy())
+    return rows.argmax(dim=1).int().numpy(), confidence(rows, several).numpy(), right
 
 
 def _by_degree(degrees: Array, right: Array) -> list[dict[str, int]]:

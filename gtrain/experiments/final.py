@@ -1,7 +1,6 @@
 """What follows training: exact scores, the final steps, the baselines, and a prediction for every node."""
 
 import json
-import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from torch import Tensor
 
 from gtrain.dataloaders.loader import Loader
@@ -23,7 +21,7 @@ from gtrain.experiments.run_files import DETAILS
 from gtrain.experiments.score_rows import main_group
 from gtrain.files import write_text
 from gtrain.graph.graph import Graph
-from gtrain.inference import baselines, correct_smooth
+from gtrain.inference import baselines, tables
 from gtrain.inference.chunked import split_pass
 from gtrain.inference.finishing import fit_finishing
 from gtrain.inference.metrics import Judge, check_finite, evaluate, majority, score_groups
@@ -71,22 +69,24 @@ def _conclude(
     with using(config.backend):
         check_finite(own)
         with _timed(seconds, "final"):
-            smooth = steps.correct_and_smooth and _fits(
-                "Correct and Smooth", correct_smooth.bytes_needed(graph), config
+            finishing, logits = fit_finishing(
+                spreader, own, judge, smooth=steps.correct_and_smooth, calibrate=steps.calibrate
             )
-            finishing, logits = fit_finishing(spreader, own, judge, smooth=smooth, calibrate=steps.calibrate)
-        metrics = score_groups(graph, {name: (n, logits[n]) for name, n in held_out.items()}, majority(graph))
-        metrics["network"] = {name: evaluate(graph, n, own[n]).scores() for name, n in held_out.items()}
+        metrics = score_groups(graph, _rows_of(held_out, logits), majority(graph))
+        metrics["network"] = {
+            name: evaluate(graph, *group).scores() for name, group in _rows_of(held_out, own).items()
+        }
         metrics["final"] = asdict(finishing)
         del own
-        if steps.baselines and held_out and _fits("The baselines", baselines.bytes_needed(graph), config):
+        if steps.baselines and held_out:
             with _timed(seconds, "baselines"):
                 metrics["baselines"] = _baselines(spreader, held_out, judge)
+    del spreader
     write_table(folder / run_folder.PREDICTIONS, prediction_table(graph, np.arange(len(logits)), logits))
     metrics |= facts | {"peak_memory_mib": machine.peak_memory_mib()}
     metrics["environment"] = machine.environment(config.device, ranks)
     shown = held_out.get(main_group(metrics) or "", np.empty(0, np.int32))
-    write_text(folder / DETAILS, json.dumps(report_details(graph, shown, logits[shown])))
+    write_text(folder / DETAILS, json.dumps(report_details(graph, shown, logits)))
     run_folder.write_metrics(folder, metrics)
     write_report(folder)
     return metrics
@@ -99,17 +99,8 @@ def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
     seconds[name] = time.perf_counter() - started
 
 
-def _fits(what: str, needed: int, config: RunConfig) -> bool:
-    """An optional step must not break the memory bound, or get a finished training killed."""
-    room = psutil.virtual_memory().available
-    if config.memory is not None and config.device == "cpu":
-        used = psutil.Process().memory_info()
-        room = min(room, max(0, config.memory - used.rss + getattr(used, "shared", 0)))
-    if needed > room:
-        logging.getLogger("gtrain").warning(
-            f"{what} would take about {needed >> 20:,} MiB, and {room >> 20:,} MiB are left: skipped."
-        )
-    return needed <= room
+def _rows_of(groups: Groups, logits: Tensor) -> dict[str, tuple[Array, Tensor]]:
+    return {name: (nodes, tables.taken(logits, nodes)) for name, nodes in groups.items()}
 
 
 def _baselines(spreader: Spreader, groups: Groups, judge: Judge) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,13 @@ from gtrain.experiments.config import merge
 from gtrain.experiments.restore import Restored, restore
 from gtrain.graph.graph import Graph
 from gtrain.inference.metrics import score_groups
+from gtrain.inference.needs import needs
 from gtrain.inference.predictions import check_destination, prediction_table, write_table
 from gtrain.inference.seen import SeenNodes
 from gtrain.kernels.jit import Array
 from gtrain.readers.schema import Schema
+from gtrain.training import usage
+from gtrain.training.hardware import find_device
 
 PathLike = str | os.PathLike[str]
 
@@ -54,22 +58,22 @@ class Run:
         `source` is anything that `load_graph` takes; by default the training data. `ids` may be the `Path`
         of a file of them. `out` is a .csv or .parquet file to write as well. `same_nodes` says whether an
         id, or without ids a position, means the node that it meant in training. `settings` are `device`,
-        `backend`, and the `data.*`, `inference.*` and `final.*` keys.
+        `backend`, `memory`, and the `data.*`, `inference.*` and `final.*` keys.
         """
         file = None if out is None else Path(out).expanduser()
         if file is not None:
             check_destination(file)
-        restored = self._open(source, same_nodes, settings)
-        predictor, nodes = restored.predictor, asked_nodes(restored.graph, ids)
-        table = prediction_table(
-            predictor.graph,
-            nodes,
-            predictor.logits(nodes),
-            probabilities=probabilities,
-            embeddings=predictor.embeddings(nodes) if embeddings else None,
-        )
-        if file is not None:
-            write_table(file, table)
+        with self._open(source, same_nodes, settings, ids is None) as restored:
+            predictor, nodes = restored.predictor, asked_nodes(restored.graph, ids)
+            table = prediction_table(
+                predictor.graph,
+                nodes,
+                predictor.logits(nodes),
+                probabilities=probabilities,
+                embeddings=predictor.embeddings(nodes) if embeddings else None,
+            )
+            if file is not None:
+                write_table(file, table)
         return table
 
     def evaluate(
@@ -86,20 +90,27 @@ class Run:
         The groups are the run's own `val` and `test` nodes, and `new` for those that were in no split.
         Training nodes are scored only if `ids` lists them, as `train`.
         """
-        restored = self._open(source, same_nodes, settings)
-        graph = restored.graph
-        groups = _groups(graph, restored.predictor.graph.splits, asked_nodes(graph, ids), ids is not None)
-        logits = restored.predictor.logits(np.concatenate(list(groups.values())))
-        parts = zip(groups.items(), logits.split([len(nodes) for nodes in groups.values()]), strict=True)
-        scored = {name: (nodes, part) for (name, nodes), part in parts}
-        steps = {"final": asdict(restored.predictor.finishing), "fallbacks": restored.fallbacks}
-        return score_groups(graph, scored, restored.commonest) | steps
+        with self._open(source, same_nodes, settings, ids is None) as restored:
+            graph, predictor = restored.graph, restored.predictor
+            groups = _groups(graph, predictor.graph.splits, asked_nodes(graph, ids), ids is not None)
+            logits = predictor.logits(np.concatenate(list(groups.values())))
+            parts = zip(groups.items(), logits.split([len(nodes) for nodes in groups.values()]), strict=True)
+            scored = {name: (nodes, part) for (name, nodes), part in parts}
+            steps = {"final": asdict(predictor.finishing), "fallbacks": restored.fallbacks}
+            return score_groups(graph, scored, restored.commonest) | steps
 
-    def _open(self, source: Any, same_nodes: bool | None, settings: Mapping[str, Any]) -> Restored:
+    @contextmanager
+    def _open(
+        self, source: Any, same_nodes: bool | None, settings: Mapping[str, Any], whole: bool
+    ) -> Iterator[Restored]:
         config = reading_config(self.path, merge({"model": self._layer} if self._layer else {}, settings))
         if source is None and config.data.edges is None:
             source = self._training_data(config.dataset)
-        return restore(self.path, config, source, same_nodes)
+        with usage.bounded(config.memory, find_device(config.device)):
+            restored = restore(self.path, config, source, same_nodes)
+            own, smooths = restored.predictor, bool(restored.predictor.finishing.correct_and_smooth)
+            needs(own.model, own.graph, own.chunk_bytes, spreading=smooths, whole=whole or smooths).check()
+            yield restored
 
     def _training_data(self, dataset: str | None) -> Any:
         if dataset is None and "edges" not in Schema.load(self.path).options and self._graph is None:
@@ -128,9 +139,11 @@ def save_inputs(folder: Path, graph: Graph) -> None:
 
 def _groups(graph: Graph, splits: Mapping[str, Array], nodes: Array, listed: bool) -> dict[str, Array]:
     """Sort nodes by the run's split, so that no later data can put a training node among the test nodes."""
-    nodes = np.unique(nodes[graph.labelled[nodes]])
-    groups = {name: np.intersect1d(nodes, members) for name, members in splits.items()}
-    groups["new"] = np.setdiff1d(nodes, np.concatenate(list(groups.values())))
+    left = np.zeros(graph.target.count, bool)
+    left[nodes] = graph.labelled[nodes]
+    groups = {name: members[left[members]] for name, members in splits.items()}
+    left[np.concatenate(list(groups.values()))] = False
+    groups["new"] = np.flatnonzero(left).astype(np.int32)
     if found := {name: part for name, part in groups.items() if len(part) and (listed or name != "train")}:
         return found
     what = "listed nodes" if listed else "nodes outside the run's training set"

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from gtrain.graph.graph import Graph
+from gtrain.inference import tables
 from gtrain.inference.metrics import Judge, node_losses
-from gtrain.inference.spreading import Spreader, as_logits, label_rows
+from gtrain.inference.spreading import Spreader, as_logits, label_table
 from gtrain.kernels import buffers
 from gtrain.kernels.jit import Array
 from gtrain.kernels.linear import linear
@@ -25,26 +26,15 @@ _MOST_JUDGED = 5_000
 _DENSE_LR, _SPARSE_LR, _PRIOR = 0.01, 0.1, 0.1
 
 
-def bytes_needed(graph: Graph) -> int:
-    """Return about the most that either model takes."""
-    features, classes = graph.target.features, graph.num_outputs + 1
-    weights = 0 if features is None else features.width * (classes if features.is_sparse else _HIDDEN)
-    rows = 7 * graph.num_nodes + len(_ALPHAS) * len(graph.splits["val"])
-    return 4 * (max(rows * classes, 6 * weights) + graph.num_edges)
-
-
 def label_propagation(spreader: Spreader, nodes: Array, judge: Judge) -> Tensor:
     """Return logits for `nodes`. One that no label reaches gets the commonest answer."""
     graph, alpha = spreader.graph, _ALPHA_WITHOUT_VALIDATION
-    labels = label_rows(graph, graph.num_outputs)
-    start = torch.zeros(graph.target.count, labels.shape[1])
-    start[graph.splits["train"]] = labels
-    prior = as_logits(
-        labels.mean(dim=0, keepdim=True), torch.zeros(graph.num_outputs), _TRACE, graph.multi_label
-    )
+    start = label_table(graph, graph.num_outputs)
+    mean = start.sum(dim=0, keepdim=True) / len(graph.splits["train"])
+    prior = as_logits(mean, torch.zeros(graph.num_outputs), _TRACE, graph.multi_label)
 
-    def logits(rows: Tensor) -> Tensor:
-        return as_logits(rows, prior, _TRACE, graph.multi_label)
+    def logits(spread: Tensor) -> Tensor:
+        return tables.mapped(lambda rows: as_logits(rows, prior, _TRACE, graph.multi_label), spread)
 
     if len(judge.nodes):
         tried = spreader.spread(start, _ALPHAS, _SPREADING_STEPS, judge.nodes)
@@ -104,8 +94,13 @@ class _Classifier:
 
     @torch.no_grad()
     def predict(self, nodes: Array) -> Tensor:
-        parts = 1 + len(nodes) // (_BATCHES_AT_ONCE * _batch_size(self.features))
-        return torch.cat([self(part) for part in np.array_split(nodes, parts)])
+        out, step = (
+            tables.blank(len(nodes), len(self.weights[-1])),
+            _BATCHES_AT_ONCE * _batch_size(self.features),
+        )
+        for start in range(0, len(nodes), step):
+            out[start : start + step] = self(nodes[start : start + step])
+        return out
 
 
 def _batch_size(features: Rows) -> int:

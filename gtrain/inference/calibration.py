@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gtrain.inference.counts import is_right
-from gtrain.inference.metrics import confidence, decide
+from gtrain.inference import tables
 from gtrain.kernels.jit import Array
 
 _WIDEST_FACTOR = 20.0
@@ -25,11 +24,15 @@ def fit_temperature(logits: Tensor, labels: Array) -> float:
 
     truth, doubt = torch.from_numpy(labels), 2 / (len(labels) + 2)
 
-    def loss(log_temperature: float) -> float:
-        scaled = logits / math.exp(log_temperature)
+    def summed(scaled: Tensor, truth: Tensor) -> float:
         if truth.ndim == 2:
-            return float(functional.binary_cross_entropy_with_logits(scaled, truth * (1 - doubt) + doubt / 2))
-        return float(functional.cross_entropy(scaled, truth, label_smoothing=doubt))
+            soft = truth * (1 - doubt) + doubt / 2
+            return float(functional.binary_cross_entropy_with_logits(scaled, soft, reduction="sum"))
+        return float(functional.cross_entropy(scaled, truth, label_smoothing=doubt, reduction="sum"))
+
+    def loss(log_temperature: float) -> float:
+        temperature = math.exp(log_temperature)
+        return sum(summed(logits[span] / temperature, truth[span]) for span in tables.spans(*logits.shape))
 
     reach = math.log(_WIDEST_FACTOR)
     return math.exp(
@@ -37,12 +40,10 @@ def fit_temperature(logits: Tensor, labels: Array) -> float:
     )
 
 
-def reliability(logits: Tensor, labels: Array) -> list[dict[str, float]]:
+def reliability(sure: Array, right: Array) -> list[dict[str, float]]:
     """Return the mean confidence and the right answers in each tenth of confidence that has nodes."""
-    multi_label = labels.ndim == 2
-    sure = confidence(logits, multi_label).double().numpy()
-    right = is_right(labels, decide(logits, multi_label).numpy())
-    bins = np.minimum(sure * _BINS, _BINS - 1).astype(int)
+    sure = sure.astype(np.float64)
+    bins = np.minimum(sure * _BINS, _BINS - 1).astype(np.int8)
     return [
         {
             "least": number / _BINS,

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from gtrain.graph.graph import Graph
+from gtrain.inference import tables
 from gtrain.inference.spreading import TINY, Spreader, as_logits, label_rows, with_mass
 
 _STEPS = 10
@@ -38,28 +40,24 @@ class CorrectAndSmooth:
             del spread
         del errors
         smooth = spreader.spread(guesses, [self.smooth_alpha], self.steps)[0]
-        return as_logits(smooth, logits, _TRACE, graph.multi_label)
-
-
-def bytes_needed(graph: Graph) -> int:
-    """Return about the most that choosing and applying take."""
-    rows = 7 * graph.num_nodes + (2 * len(_SMOOTH_ALPHAS) + 4) * len(graph.splits["val"])
-    return 4 * (rows * (graph.num_outputs + 1) + graph.num_edges)
+        del guesses
+        return _as_logits(graph, smooth, logits)
 
 
 def choose(spreader: Spreader, logits: Tensor, merit: Callable[[Tensor], float]) -> CorrectAndSmooth:
     """Return the settings whose logits for the validation nodes have the most `merit`."""
     graph = spreader.graph
-    own = logits[graph.splits["val"]]
+    own = tables.taken(logits, graph.splits["val"])
     tried = _candidates(spreader, logits)
-    return max(tried, key=lambda pair: merit(as_logits(pair[1], own, _TRACE, graph.multi_label)))[0]
+    return max(tried, key=lambda pair: merit(_as_logits(graph, pair[1], own)))[0]
 
 
 def _candidates(spreader: Spreader, logits: Tensor) -> Iterator[tuple[CorrectAndSmooth, Tensor]]:
     """Smoothing is linear, so the guesses and the corrections are smoothed apart, and added at each scale."""
     graph, val = spreader.graph, spreader.graph.splits["val"]
     guesses, errors = _guesses_and_errors(graph, logits)
-    mean_error = float(errors[graph.splits["train"]].abs().sum(dim=1).mean())
+    total = sum(float(errors[span].abs().sum()) for span in tables.spans(*errors.shape))
+    mean_error = total / len(graph.splits["train"])
     plain = spreader.spread(guesses, _SMOOTH_ALPHAS, _STEPS, val)
     del guesses
     for smooth_alpha, rows in zip(_SMOOTH_ALPHAS[1:], plain[1:], strict=True):
@@ -68,21 +66,29 @@ def _candidates(spreader: Spreader, logits: Tensor) -> Iterator[tuple[CorrectAnd
         added = spreader.spread(_directions(graph, spread), _SMOOTH_ALPHAS, _STEPS, val)
         for size in (scale * mean_error for scale in _SCALES):
             for smooth_alpha, rows, more in zip(_SMOOTH_ALPHAS, plain, added, strict=True):
-                yield CorrectAndSmooth(alpha, size, smooth_alpha), rows + size * more
+                yield (
+                    CorrectAndSmooth(alpha, size, smooth_alpha),
+                    tables.mapped(partial(torch.add, alpha=size), rows, more),
+                )
+
+
+def _as_logits(graph: Graph, spread: Tensor, own: Tensor) -> Tensor:
+    return tables.mapped(partial(as_logits, trace=_TRACE, multi_label=graph.multi_label), spread, own)
 
 
 def _guesses_and_errors(graph: Graph, logits: Tensor) -> tuple[Tensor, Tensor]:
     """Return probabilities with the training labels put in, and the errors that this put right."""
-    guesses = (with_mass(logits.sigmoid()) if graph.multi_label else logits.softmax(dim=1)).clamp_min_(TINY)
-    train, labels = graph.splits["train"], label_rows(graph, logits.shape[1])
-    errors = torch.zeros_like(guesses)
-    errors[train] = labels - guesses[train]
-    guesses[train] = labels
-    return guesses, errors
+
+    def shares(rows: Tensor) -> Tensor:
+        return (with_mass(rows.sigmoid()) if graph.multi_label else rows.softmax(dim=1)).clamp_min_(TINY)
+
+    train, labels = graph.splits["train"], partial(label_rows, graph, classes=logits.shape[1])
+    guesses = tables.mapped(shares, logits)
+    errors = tables.put(tables.zeros(*guesses.shape), train, lambda some: labels(some) - guesses[some])
+    return tables.put(guesses, train, labels), errors
 
 
 def _directions(graph: Graph, spread: Tensor) -> Tensor:
     """Scale spread errors to length 1, in place. Training nodes are right already."""
     spread /= torch.linalg.vector_norm(spread, 1, dim=1, keepdim=True).clamp_min(_FAINTEST)
-    spread[graph.splits["train"]] = 0
-    return spread
+    return spread.index_fill_(0, torch.from_numpy(graph.splits["train"]).long(), 0)

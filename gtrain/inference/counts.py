@@ -17,15 +17,18 @@ class ClassCounts:
     multi_label: bool
 
     @classmethod
-    def of(cls, labels: Array, answers: Array) -> "ClassCounts":
+    def of(cls, labels: Array, answers: Array, width: int) -> "ClassCounts":
         right = is_right(labels, answers)
         if labels.ndim == 2:
             counts = [np.count_nonzero(marks, axis=0) for marks in (labels, answers, labels & answers)]
         else:
-            width = max(labels.max(), answers.max()) + 1
             counts = [np.bincount(classes, minlength=width) for classes in (labels, answers, labels[right])]
         actual, predicted, hits = counts
         return cls(actual, predicted, hits, len(labels), int(right.sum()), labels.ndim == 2)
+
+    def __add__(self, other: "ClassCounts") -> "ClassCounts":
+        counts = self.actual + other.actual, self.predicted + other.predicted, self.hits + other.hits
+        return ClassCounts(*counts, self.nodes + other.nodes, self.right + other.right, self.multi_label)
 
     @property
     def present(self) -> Array:

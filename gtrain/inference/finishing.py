@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from gtrain.graph.graph import Graph
-from gtrain.inference import correct_smooth
+from gtrain.inference import correct_smooth, tables
 from gtrain.inference.calibration import fit_temperature
 from gtrain.inference.correct_smooth import CorrectAndSmooth
 from gtrain.inference.metrics import Judge
@@ -33,9 +33,8 @@ class Finishing:
         return self.scaled(spreader.graph, logits, smoothing.apply(spreader, logits) if smoothing else logits)
 
     def scaled(self, graph: Graph, logits: Tensor, smoothed: Tensor) -> Tensor:
-        final, train = smoothed / self.temperature, graph.splits["train"]
-        final[train] = logits[train] / self.network_temperature
-        return final
+        final, train = tables.mapped(lambda rows: rows / self.temperature, smoothed), graph.splits["train"]
+        return tables.put(final, train, lambda some: logits[some] / self.network_temperature)
 
 
 def fit_finishing(
@@ -47,14 +46,15 @@ def fit_finishing(
         return Finishing(), logits
 
     def temperature(rows: Tensor) -> float:
-        return fit_temperature(rows[val], graph.labels[val]) if calibrate else 1.0
+        return fit_temperature(rows, graph.labels[val]) if calibrate else 1.0
 
-    own = temperature(logits)
+    own = temperature(of_network := tables.taken(logits, val))
     finishing, smoothed = Finishing(None, own, own), logits
     if smooth and graph.num_edges:
         best = correct_smooth.choose(spreader, logits, judge)
-        final = temperature(tried := best.apply(spreader, logits))
+        tried = best.apply(spreader, logits)
+        final = temperature(of_tried := tables.taken(tried, val))
         # Judged once calibrated: any smoothing lowers an overconfident network's loss, however it answers.
-        if judge(tried[val] / final) > judge(logits[val] / own):
+        if judge(of_tried.div_(final)) > judge(of_network.div_(own)):
             finishing, smoothed = Finishing(best, final, own), tried
     return finishing, finishing.scaled(graph, logits, smoothed)

@@ -1,8 +1,10 @@
 """Scores of logits against labels."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from torch.nn import functional
 
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
+from gtrain.inference import tables
 from gtrain.inference.counts import ClassCounts
 from gtrain.kernels.jit import Array
 
@@ -53,30 +56,28 @@ def decide(logits: Tensor, multi_label: bool) -> Tensor:
 
 def confidence(logits: Tensor, multi_label: bool) -> Tensor:
     """Return the probability of each node's whole answer."""
-    parts = logits.split(1 << 16)  # so that no second table is made
-    return torch.cat(
-        [p.abs().sigmoid().prod(dim=1) if multi_label else p.softmax(dim=1).amax(dim=1) for p in parts]
-    )
+    return logits.abs().sigmoid().prod(dim=1) if multi_label else logits.softmax(dim=1).amax(dim=1)
 
 
 def check_finite(logits: Tensor) -> None:
-    if not np.isfinite(logits.numpy()).all():
+    if not all(np.isfinite(logits[span].numpy()).all() for span in tables.spans(*logits.shape)):
         raise FloatingPointError("The model's outputs are not finite. Lower train.lr, or scale the features.")
 
 
 def evaluate(graph: Graph, nodes: Array, logits: Tensor, seconds: float = 0.0) -> Evaluation:
     """Score `logits`, which has a row for each of `nodes`. A node that is listed twice counts once."""
-    distinct, rows = np.unique(nodes, return_index=True)
-    rows = rows[graph.labelled[distinct]]
-    if not len(rows):
+    rows = _first_places(nodes)
+    if not len(rows := rows[graph.labelled[nodes[rows]]]):
         raise InputError("None of the nodes to score has a label.")
-    labels, scored = graph.labels[nodes[rows]], logits.detach()[rows].float().cpu()
+    scored = logits.detach().float().cpu()
+    if not np.array_equal(rows, np.arange(len(nodes))):
+        nodes, scored = nodes[rows], tables.taken(scored, rows)
     check_finite(scored)
     return Evaluation(
-        **ClassCounts.of(labels, decide(scored, graph.multi_label).numpy()).scores(),
-        roc_auc=_roc_auc(labels, scored.numpy()),
-        loss=_loss(labels, scored),
-        count=len(rows),
+        **_counts(graph, nodes, scored).scores(),
+        roc_auc=_roc_auc(graph, nodes, scored.numpy()),
+        loss=_loss(graph, nodes, scored),
+        count=len(nodes),
         seconds=seconds,
         logits=logits,
     )
@@ -95,21 +96,47 @@ class Judge:
         return -scores["loss"] if self.monitor == "loss" else scores.get(self.monitor, scores["accuracy"])
 
 
-def _loss(labels: Array, logits: Tensor) -> float:
-    # A class that only test nodes have is always answered wrongly, and has no loss.
-    if labels.ndim == 1 and not (known := labels < logits.shape[1]).all():
-        labels, logits = labels[known], logits[torch.from_numpy(known)]
-    return float(node_losses(logits, torch.from_numpy(labels)).mean())
+def _first_places(nodes: Array) -> Array:
+    """Return where each distinct node first stands, by rising node."""
+    if (nodes[1:] > nodes[:-1]).all():
+        return np.arange(len(nodes), dtype=np.int32)
+    return np.unique(nodes, return_index=True)[1]
 
 
-def _roc_auc(labels: Array, logits: Array) -> float | None:
+def _counts(graph: Graph, nodes: Array, logits: Tensor) -> ClassCounts:
+    return _counted(
+        graph, nodes, lambda span: decide(logits[span], graph.multi_label).numpy(), logits.shape[1]
+    )
+
+
+def _counted(graph: Graph, nodes: Array, answers: Callable[[slice], Array], outputs: int = 0) -> ClassCounts:
+    width = max(len(graph.classes), outputs)
+    spans = tables.spans(len(nodes), width)
+    return reduce(add, (ClassCounts.of(graph.labels[nodes[span]], answers(span), width) for span in spans))
+
+
+def _loss(graph: Graph, nodes: Array, logits: Tensor) -> float:
+    total, count = 0.0, 0
+    for span in tables.spans(*logits.shape):
+        labels, rows = torch.from_numpy(graph.labels[nodes[span]]), logits[span]
+        # A class that only test nodes have is always answered wrongly, and has no loss.
+        if labels.ndim == 1 and not (known := labels < rows.shape[1]).all():
+            labels, rows = labels[known], rows[known]
+        total, count = total + float(node_losses(rows, labels).sum(dtype=torch.float64)), count + len(labels)
+    return total / count if count else math.nan
+
+
+def _roc_auc(graph: Graph, nodes: Array, logits: Array) -> float | None:
     """Rank by logits, since probabilities near 1 round to ties."""
-    if labels.ndim == 1:
-        if logits.shape[1] != 2 or labels.max() > 1:
-            return None
-        labels, logits = labels[:, None], np.diff(logits.astype(np.float64), axis=1)
-    mixed = np.flatnonzero(labels.any(axis=0) & ~labels.all(axis=0))
-    return float(np.mean([_area(labels[:, k] > 0, logits[:, k]) for k in mixed])) if len(mixed) else None
+    columns: Iterable[tuple[Array, Array]]
+    if graph.multi_label:
+        columns = ((graph.labels[nodes, k] > 0, logits[:, k]) for k in range(logits.shape[1]))
+    elif logits.shape[1] == 2 and (labels := graph.labels[nodes]).max() <= 1:
+        columns = [(labels > 0, logits[:, 1].astype(np.float64) - logits[:, 0])]
+    else:
+        return None
+    areas = [_area(positive, scores) for positive, scores in columns if 0 < positive.sum() < len(positive)]
+    return float(np.mean(areas)) if areas else None
 
 
 def _area(positive: Array, scores: Array) -> float:
@@ -138,17 +165,17 @@ def score_groups(
     sizes, per_class = {}, {}
     baseline: dict[str, Any] = {"prediction": "|".join(graph.classes[number] for number in commonest)}
     for name, (nodes, logits) in groups.items():
-        labels = graph.labels[nodes]
         scores[name], sizes[name] = evaluate(graph, nodes, logits).scores(), len(nodes)
-        baseline[name] = ClassCounts.of(labels, _always(commonest, labels)).scores()
-        counts = ClassCounts.of(labels, decide(logits, graph.multi_label).numpy())
-        per_class[name] = _class_rows(counts, graph.classes)
+        baseline[name] = _counts_of_always(graph, nodes, commonest).scores()
+        per_class[name] = _class_rows(_counts(graph, nodes, logits), graph.classes)
     return scores | {"nodes": sizes, "majority": baseline, "per_class": per_class}
 
 
-def _always(classes: Sequence[int], labels: Array) -> Array:
-    answer = classes[0] if labels.ndim == 1 else np.isin(np.arange(labels.shape[1]), classes)
-    return np.broadcast_to(np.asarray(answer, labels.dtype), labels.shape)
+def _counts_of_always(graph: Graph, nodes: Array, classes: Sequence[int]) -> ClassCounts:
+    shape = graph.labels.shape[1:]
+    answer = np.isin(np.arange(shape[0]), classes) if graph.multi_label else classes[0]
+    answers = np.broadcast_to(np.asarray(answer, graph.labels.dtype), (len(nodes), *shape))
+    return _counted(graph, nodes, answers.__getitem__)
 
 
 def _class_rows(counts: ClassCounts, names: Sequence[str]) -> list[dict[str, Any]]:

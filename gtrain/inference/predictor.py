@@ -1,20 +1,22 @@
 """A trained model laid on a graph that may have grown, or be new."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gtrain.graph.graph import Graph
-from gtrain.inference.chunked import chunked_pass
+from gtrain.inference import tables
+from gtrain.inference.blocks import with_neighbours
+from gtrain.inference.chunked import Fold, split_pass
 from gtrain.inference.finishing import Finishing
 from gtrain.inference.spreading import Spreader
 from gtrain.kernels.backend import Backend, using
 from gtrain.kernels.jit import Array
-from gtrain.kernels.sparse import row_entries
 from gtrain.models.network import Network
+from gtrain.ranks import ALONE
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,53 +31,37 @@ class Predictor:
     def logits(self, nodes: Array) -> Tensor:
         """Return the final logits of `nodes`, running the network for no more nodes than they depend on."""
         graph, smoothing = self.graph, self.finishing.correct_and_smooth
-        needed = np.zeros(graph.target.count, bool)
-        needed[nodes] = True
         if smoothing is None or not len(smoothed := nodes[self.folds[nodes] < 0]):
-            return self._network(nodes) / self.finishing.network_temperature
-        needed |= _within(graph, smoothed, smoothing.hops)[: len(needed)]
-        own = self._network(np.flatnonzero(needed).astype(np.int32))
+            return self._network(nodes).div_(self.finishing.network_temperature)
+        needed = _within(graph, smoothed, smoothing.hops)
+        needed[nodes] = True
+        own = self._network(found := np.flatnonzero(needed))
         if not needed.all():
-            own = torch.zeros(len(needed), own.shape[1]).index_put_((torch.from_numpy(needed),), own)
+            own = tables.zeros(len(needed), own.shape[1]).index_copy_(0, torch.from_numpy(found), own)
         with using(self.backend):
-            return self.finishing.apply(Spreader(graph), own)[nodes]
+            return tables.taken(self.finishing.apply(Spreader(graph), own), nodes)
 
     def embeddings(self, nodes: Array) -> Tensor:
         return self._network(nodes, embeddings=True)
 
     def _network(self, nodes: Array, *, embeddings: bool = False) -> Tensor:
-        out = None
-        for rows, graph in self._passes(nodes):
-            with using(self.backend):
-                part = chunked_pass(
-                    self.model, graph, nodes[rows], chunk_bytes=self.chunk_bytes, embeddings=embeddings
-                )
-            if rows.all():
-                return part
-            out = torch.empty(len(nodes), part.shape[1]) if out is None else out
-            out[torch.from_numpy(rows)] = part
-        assert out is not None
-        return out
+        run = partial(split_pass, ALONE, self.model, self.graph, folds=self._folds)
+        with using(self.backend):
+            return run(nodes, chunk_bytes=self.chunk_bytes, embeddings=embeddings)
 
-    def _passes(self, nodes: Array) -> Iterator[tuple[Array, Graph]]:
-        """Yield masks over `nodes`, each with a graph in which none of them is a training node."""
-        graph, train = self.graph, self.graph.splits["train"]
-        if not self.model.config.label_inputs or not len(nodes):
-            yield np.ones(len(nodes), bool), graph
-            return
-        for fold in np.unique(self.folds[nodes]):
-            shown = train[self.folds[train] != fold]
-            yield self.folds[nodes] == fold, replace(graph, splits={**graph.splits, "train": shown})
+    def _folds(self, graph: Graph, nodes: Array) -> list[Fold]:
+        train, own = graph.splits["train"], self.folds[nodes]
+        return [(own == fold, train[self.folds[train] == fold]) for fold in np.unique(own)]
 
 
 def _within(graph: Graph, nodes: Array, hops: int) -> Array:
-    """Return a mask of the nodes whose messages reach `nodes` in at most `hops` steps."""
+    """Return a mask of the target nodes whose messages reach `nodes` in at most `hops` steps."""
     reached = np.zeros(graph.num_nodes, bool)
     reached[nodes] = True
+    newest = reached.copy()
     for _ in range(hops):
-        if not len(nodes) or np.count_nonzero(~reached[: graph.target.count]) == 0:
+        if not newest.any() or reached[: graph.target.count].all():
             break
-        before = reached.copy()
-        reached[graph.indices[row_entries(graph.indptr, nodes)[1]]] = True
-        nodes = np.flatnonzero(reached & ~before).astype(np.int32)
-    return reached
+        newest = with_neighbours(graph, newest) & ~reached
+        reached |= newest
+    return reached[: graph.target.count]

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gtrain import memory
 from gtrain.graph.graph import Graph
+from gtrain.inference import tables
 from gtrain.kernels import buffers
 from gtrain.kernels.aggregate import aggregate
 from gtrain.kernels.jit import NO_VALUES, Array, kernel
@@ -16,6 +19,7 @@ from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 
 TINY = 1e-20  # stands for a share of zero: it has a logarithm, and its products are not subnormal
+_EDGES_OF_A_PART = 1 << 20
 
 
 class Spreader:
@@ -27,32 +31,57 @@ class Spreader:
     @cached_property
     def _matrix(self) -> SparseMatrix:
         graph, weights = self.graph, self.graph.plain_weights
-        values = _normalised(graph.indptr, graph.indices, NO_VALUES if weights is None else weights)
+        values = _edge_array(graph, np.float32)
+        _normalise(graph.indptr, graph.indices, NO_VALUES if weights is None else weights, values)
         return SparseMatrix(graph.indptr, graph.indices, values, graph.num_nodes)
 
     def spread(
         self, start: Tensor, alphas: Sequence[float], steps: int, nodes: Array | None = None
-    ) -> Tensor:
+    ) -> list[Tensor]:
         """Return, for each alpha, the rows of `nodes` after `steps` of x <- alpha S x + (1 - alpha) start.
 
         Unrolled, that is a weighted sum of the powers of S times `start`, which all alphas share.
         """
-        rows = slice(len(start)) if nodes is None else torch.from_numpy(nodes).long()
-        others = self.graph.num_nodes - len(start)
-        power = functional.pad(start, (0, 0, 0, others)) if others else start
-        sums = torch.zeros(len(alphas), len(start if nodes is None else nodes), start.shape[1])
+        rows, width = np.arange(len(start), dtype=np.int32) if nodes is None else nodes, start.shape[1]
+        power, spare = (tables.zeros(self.graph.num_nodes, width) for _ in range(2))
+        power[: len(start)] = start
+        sums = [tables.zeros(len(rows), width) for _ in alphas]
         with buffers.reusing():
             for step in range(steps + 1 if any(alphas) else 1):
-                power = aggregate(self._matrix, Rows(power)) if step else power
-                part = power[rows]
-                for total, alpha in zip(sums, alphas, strict=True):
-                    total.add_(part, alpha=alpha**step * (1 - alpha if step < steps else 1))
+                if step:
+                    power, spare = self._multiply(power, spare), power
+                for span in tables.spans(len(rows), width):
+                    part = Rows(power, rows[span]).dense()
+                    for total, alpha in zip(sums, alphas, strict=True):
+                        total[span].add_(part, alpha=alpha**step * (1 - alpha if step < steps else 1))
         return sums
 
+    def _multiply(self, table: Tensor, out: Tensor) -> Tensor:
+        matrix = self._matrix
+        by_edges = np.searchsorted(matrix.indptr, np.arange(0, len(matrix.indices), _EDGES_OF_A_PART))
+        by_rows = [span.stop for span in tables.spans(*table.shape)]
+        for start, stop in pairwise(sorted({0, *by_edges.tolist(), *by_rows})):
+            indptr = matrix.indptr[start : stop + 1]
+            edges = slice(indptr[0], indptr[-1])
+            part = SparseMatrix(indptr - indptr[0], matrix.indices[edges], matrix.values[edges], len(table))
+            out[start:stop] = aggregate(part, Rows(table))
+        return out
 
-def label_rows(graph: Graph, classes: int) -> Tensor:
-    """Return the training nodes' labels as rows to spread. No other label is read."""
-    labels = torch.from_numpy(graph.labels[graph.splits["train"]])
+
+def _edge_array(graph: Graph, dtype: type) -> Array:
+    """It is read from end to end, which a disk does well, so it leaves the memory to the tables."""
+    shape = (graph.num_edges,)
+    return np.zeros(shape, dtype) if tables.has_room(16 * graph.num_edges) else memory.on_disk(shape, dtype)
+
+
+def label_table(graph: Graph, classes: int) -> Tensor:
+    """Return a row to spread for each target node: a training node's label, else zeros."""
+    table = tables.zeros(graph.target.count, classes + graph.multi_label)
+    return tables.put(table, graph.splits["train"], lambda some: label_rows(graph, some, classes))
+
+
+def label_rows(graph: Graph, train: Array, classes: int) -> Tensor:
+    labels = torch.from_numpy(graph.labels[train])
     if graph.multi_label:
         return with_mass(labels.float())
     return torch.zeros(len(labels), classes).scatter_(1, labels[:, None], 1.0)
@@ -77,10 +106,9 @@ def as_logits(spread: Tensor, floor: Tensor, trace: float, multi_label: bool) ->
 
 
 @kernel
-def _normalised(indptr: Array, indices: Array, weights: Array) -> Array:
-    """Return each edge's weight over the root of its ends' degrees. Self-loops count for nothing."""
+def _normalise(indptr: Array, indices: Array, weights: Array, values: Array) -> None:
+    """Write each edge's weight over the root of its ends' degrees. Self-loops count for nothing."""
     incoming, outgoing = np.zeros(len(indptr) - 1), np.zeros(len(indptr) - 1)
-    values = np.zeros(len(indices), np.float32)
     for row in range(len(indptr) - 1):
         for edge in range(indptr[row], indptr[row + 1]):
             if indices[edge] != row:
@@ -91,4 +119,3 @@ def _normalised(indptr: Array, indices: Array, weights: Array) -> Array:
         for edge in range(indptr[row], indptr[row + 1]):
             if values[edge] > 0:
                 values[edge] /= np.sqrt(incoming[row] * outgoing[indices[edge]])
-    return values

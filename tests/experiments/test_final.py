@@ -54,12 +54,3 @@ def test_the_steps_can_be_turned_off(tmp_path):
     metrics = gtrain.train(communities(), out=tmp_path, final=off, **WEAK).metrics
     assert metrics["test"] == metrics["network"]["test"]
     assert "baselines" not in metrics
-
-
-def test_steps_that_would_break_the_memory_bound_are_skipped(tmp_path, monkeypatch, caplog):
-    for module in ("baselines", "correct_smooth"):
-        monkeypatch.setattr(f"gtrain.inference.{module}.bytes_needed", lambda _: 1 << 50)
-    metrics = gtrain.train(communities(), out=tmp_path, **WEAK).metrics
-    assert metrics["final"]["correct_and_smooth"] is None
-    assert "baselines" not in metrics
-    assert caplog.text.count("skipped") == 2

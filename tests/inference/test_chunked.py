@@ -89,9 +89,9 @@ def test_asked_nodes_come_back_as_asked():
 def test_only_what_the_asked_nodes_need_is_computed(monkeypatch):
     path = np.arange(99)
     graph = load_graph({"edge_index": [path, path + 1], "x": np.ones(100), "y": np.arange(100) % 2})
-    computed, full_block = [], chunked.full_block
+    computed, real = [], chunked.listed_block
     monkeypatch.setattr(
-        chunked, "full_block", lambda g, nodes: computed.append(list(nodes)) or full_block(g, nodes)
+        chunked, "listed_block", lambda g, nodes: computed.append(list(nodes)) or real(g, nodes)
     )
     chunked_pass(build_model(graph, hidden=4, layers=3), graph, [50])
     assert computed == [[48, 49, 50, 51, 52], [49, 50, 51], [50]]
@@ -107,20 +107,20 @@ def test_embeddings_are_the_last_layers_input():
 
 def test_a_failed_allocation_halves_the_chunk(monkeypatch):
     graph = plain_graph()
-    model, full_block = build_model(graph, hidden=8), chunked.full_block
+    model, real = build_model(graph, hidden=8), chunked.listed_block
     expected = chunked_pass(model, graph)
 
     def at_most(rows):
         def block(graph, nodes):
             if len(nodes) > rows:
                 raise torch.OutOfMemoryError
-            return full_block(graph, nodes)
+            return real(graph, nodes)
 
         return block
 
-    monkeypatch.setattr(chunked, "full_block", at_most(7))
+    monkeypatch.setattr(chunked, "listed_block", at_most(7))
     close(chunked_pass(model, graph), expected)
-    monkeypatch.setattr(chunked, "full_block", at_most(0))
+    monkeypatch.setattr(chunked, "listed_block", at_most(0))
     with pytest.raises(torch.OutOfMemoryError):
         chunked_pass(model, graph)
 

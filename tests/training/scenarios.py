@@ -94,11 +94,11 @@ def gradients(name, ranks):
 
 def inference(name):
     graph, options, nodes = INFERENCE[name]
-    rows, real = [], chunked.full_block
-    chunked.full_block = lambda graph, part: rows.append(len(part)) or real(graph, part)
+    rows, real = [], chunked.listed_block
+    chunked.listed_block = lambda graph, part: rows.append(len(part)) or real(graph, part)
     with (ranks := join()).together():
         logits = chunked.split_pass(ranks, small_model(graph(), **options), graph(), nodes, chunk_bytes=3000)
-    chunked.full_block = real
+    chunked.listed_block = real
     return logits, sum(rows)
 
 

@@ -1,0 +1,75 @@
+"""The memory and the disk that exact inference and the steps after it need, known before any work."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from gtrain import memory
+from gtrain.errors import InputError
+from gtrain.graph.graph import Graph
+from gtrain.inference.tables import WORKING_BYTES
+from gtrain.models.network import Network
+
+_CHUNKS_IN_THE_BOUND = 16
+_COPIES_OF_A_CHUNK = 2  # reused buffers outlast their chunk
+_BYTES_OF_A_NODE, _BYTES_OF_A_NODE_A_LAYER = 48, 5  # lists and masks of nodes, which never go to disk
+_SPREADING_TABLES, _VALIDATION_TABLES = 7, 20
+_BYTES_OF_A_SPREADING_EDGE = 8
+_BYTES_OF_A_PREDICTION = 64
+
+
+@dataclass(frozen=True)
+class Needs:
+    memory: int  # the least private bytes, on top of those in use
+    disk: int  # the most bytes of tables at one time, all of which may go to the scratch folder
+
+    def check(self, reserved: int = 0, sharers: int = 1) -> None:
+        """Refuse what cannot fit once `reserved` more bytes are taken. `sharers` processes share the disk."""
+        memory.trim()
+        room, bound = memory.room() - reserved, memory.bound()
+        if bound is not None and (least := memory.used() + reserved + self.memory) > bound:
+            raise InputError(
+                f"Exact inference needs memory={memory.mib(least).replace(',', '')} or more, even with its "
+                f"tables on disk, and has {memory.mib(bound)}. Raise memory."
+            )
+        if 2 * (self.disk + self.memory) * (sharers if bound is None else 1) > room:
+            memory.check_scratch(self.disk * sharers, "Exact inference")
+
+
+def chunk_budget(chunk_bytes: int) -> int:
+    """Chunks follow the bound, never the free memory: their size can change the last bits of a result."""
+    bound = memory.bound()
+    return chunk_bytes if bound is None else min(chunk_bytes, bound // _CHUNKS_IN_THE_BOUND)
+
+
+def needs(
+    model: Network, graph: Graph, chunk_bytes: int, *, spreading: bool = False, whole: bool = True
+) -> Needs:
+    """Return the needs of a pass, its scores and its predictions.
+
+    `spreading` is for Correct and Smooth or the baselines. Unless the pass is for the `whole` graph, the
+    size of its tables is not known yet, and is left out.
+    """
+    lists = graph.num_nodes * (_BYTES_OF_A_NODE + _BYTES_OF_A_NODE_A_LAYER * len(model.stages))
+    tables = max(_of_a_pass(model, graph), _after_a_pass(graph, len(model.classes) + 1, spreading))
+    work = min(WORKING_BYTES, _COPIES_OF_A_CHUNK * (tables + 64 * graph.num_edges))
+    chunks = _COPIES_OF_A_CHUNK * min(chunk_budget(int(chunk_bytes)), 16 * tables + 64 * graph.num_edges)
+    return Needs(lists + max(work, chunks), tables if whole else 0)
+
+
+def _of_a_pass(model: Network, graph: Graph) -> int:
+    """A layer holds its input, its output, and perhaps a projection of up to twice the output's width."""
+    stages, features = list(model.each_stage()), graph.target.features
+    sparse = not model.encoder.types and features is not None and features.is_sparse
+    sizes = graph.num_nodes, graph.num_nodes, graph.num_edges
+    widths = [0 if sparse else model.encoder.width, *(stage.layer.outputs for stage in stages)]
+    held = [
+        inputs + outputs * (3 if not inputs or stage.layer.projects_first(*sizes) else 1)
+        for stage, (inputs, outputs) in zip(stages, pairwise(widths), strict=True)
+    ]
+    return 4 * (graph.num_nodes * max(held) + graph.target.count * widths[-1])
+
+
+def _after_a_pass(graph: Graph, columns: int, spreading: bool) -> int:
+    answers = graph.target.count * (4 * 3 * columns + _BYTES_OF_A_PREDICTION)
+    rows = _SPREADING_TABLES * graph.num_nodes + _VALIDATION_TABLES * len(graph.splits["val"])
+    return max(answers, spreading * (4 * rows * columns + _BYTES_OF_A_SPREADING_EDGE * graph.num_edges))

@@ -1,0 +1,130 @@
+import sys
+import threading
+import weakref
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import torch
+
+import gtrain
+from gtrain import InputError, chunked_pass, load_graph, memory
+from gtrain.inference import spreading, tables
+from gtrain.inference.needs import Needs, needs
+from gtrain.models import build_model
+from gtrain.models.registry import LAYERS
+from tests.graphs import plain_arrays, typed_graph
+from tests.inference.test_chunked import GRAPHS, close
+from tests.inference.test_finishing import communities
+from tests.reference import reference_logits, scrambled
+
+MIB = 1 << 20
+SHORT = {"adapt": False, "model": {"hidden": 4, "label_inputs": True}, "train": {"epoch_max": 2}}
+
+
+@contextmanager
+def all_on_disk():
+    """Yield the bytes that were on disk after each new array."""
+    held, sizes, real = [], [], memory.on_disk
+
+    def on_disk(shape, dtype):
+        array = real(shape, dtype)
+        held.append((weakref.ref(array if array.base is None else array.base), array.nbytes))
+        sizes.append(sum(size for alive, size in held if alive() is not None))
+        return array
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tables, "has_room", lambda size: False)
+        patch.setattr(memory, "on_disk", on_disk)
+        yield sizes
+    assert sizes
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("kind", GRAPHS)
+def test_spilled_tables_give_the_same_bits_within_the_foreseen_disk(name, kind):
+    graph = GRAPHS[kind](1)
+    model = scrambled(build_model(graph, name=name, hidden=8, layers=3, residual=True, input_norm="l2"))
+    with all_on_disk() as sizes:
+        spilled = chunked_pass(model, graph, chunk_bytes=9000)
+    assert torch.equal(spilled, chunked_pass(model, graph, chunk_bytes=9000))
+    close(spilled, reference_logits(model, graph)[: graph.target.count])
+    assert max(sizes) <= needs(model, graph, 9000).disk
+
+
+def results(run):
+    varying = ("seconds", "peak_memory_mib")
+    files = [(run.path / name).read_bytes() for name in ("predictions.csv", "report.json")]
+    answers = run.predict(probabilities=True, embeddings=True), run.evaluate()
+    return {key: value for key, value in run.metrics.items() if key not in varying}, files, answers
+
+
+@pytest.mark.parametrize("graph", [communities(), typed_graph(multi_label=True)], ids=str)
+def test_a_run_is_the_same_with_everything_on_disk(tmp_path, graph):
+    expected = results(gtrain.train(graph, out=tmp_path / "memory", **SHORT))
+    with all_on_disk() as sizes:
+        assert results(gtrain.train(graph, out=tmp_path / "disk", **SHORT)) == expected
+    assert len(expected[0]["baselines"]) == 2
+    assert max(sizes) <= needs(build_model(graph, **SHORT["model"]), graph, MIB, spreading=True).disk
+
+
+def alike(first, second):
+    if isinstance(first, dict):
+        return first.keys() == second.keys() and alike([*first.values()], [*second.values()])
+    if isinstance(first, list):
+        return all(alike(*pair) for pair in zip(first, second, strict=True))
+    return first == (pytest.approx(second, abs=5e-3) if isinstance(first, float) else second)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_many_spans_give_what_one_gives(tmp_path, monkeypatch, multi_label):
+    graph = communities(multi_label=multi_label)
+    metrics, _, (table, _) = results(gtrain.train(graph, out=tmp_path / "one", **SHORT))
+    monkeypatch.setattr(tables, "_FLOATS_OF_A_SPAN", 150)
+    monkeypatch.setattr(spreading, "_EDGES_OF_A_PART", 700)
+    cut, _, (cut_table, _) = results(run := gtrain.train(graph, out=tmp_path / "many", **SHORT))
+    assert metrics["final"]["correct_and_smooth"]
+    assert alike(cut, metrics)
+    assert alike(cut_table.to_pydict(), table.to_pydict())
+    assert len((run.path / "predictions.csv").read_text().splitlines()) == 1 + graph.target.count
+
+
+@contextmanager
+def watching_memory():
+    seen, done = [], threading.Event()
+
+    def watch():
+        while not done.wait(0.002):
+            seen.append(memory.used())
+
+    (thread := threading.Thread(target=watch)).start()
+    try:
+        yield seen
+    finally:
+        done.set()
+        thread.join()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="private memory is read from /proc")
+def test_the_least_memory_is_enough_for_an_input_that_is_larger():
+    nodes, rng = 20_000, np.random.default_rng(0)
+    arrays = plain_arrays(nodes=nodes, edges=nodes, classes=1500) | {"x": rng.random((nodes, 4))}
+    graph = load_graph(arrays)
+    model = build_model(graph, name="gcn", hidden=4, label_inputs=True)  # 115 MiB of inputs, and of logits
+    chunked_pass(model, graph, [0])
+    memory.trim()
+    bound = memory.used() + needs(model, graph, 8 * MIB).memory + 8 * MIB
+    with watching_memory() as seen:
+        logits = chunked_pass(model, graph, memory=bound, chunk_bytes=8 * MIB)
+    assert max(seen) <= bound < seen[0] + logits.nbytes
+
+
+def test_too_little_memory_or_disk_is_refused_with_the_amount(tmp_path):
+    run = gtrain.train(graph := communities(), out=tmp_path, **SHORT)
+    model = build_model(graph)
+    for ask in (run.predict, run.evaluate, lambda **given: chunked_pass(model, graph, **given)):
+        with pytest.raises(InputError, match=r"memory=[\d,]+MiB"):
+            ask(memory="10MiB")
+    assert run.predict(memory="1TiB") == run.predict()
+    with pytest.raises(InputError, match=r"needs 1,073,741,824MiB in .*GTRAIN_SCRATCH"):
+        Needs(0, 1 << 49).check(sharers=2)
