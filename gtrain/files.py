@@ -1,10 +1,12 @@
-"""Files that are never seen half-written."""
+"""Files that are never seen half-written, and never read by a gtrain too old for them."""
 
 import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from gtrain.errors import InputError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -53,3 +55,11 @@ def _sync_names(folder: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as aside:
         aside.write_text(text, encoding="utf-8")
+
+
+def check_format(file: Path, found: object, known: int) -> None:
+    """`found` is the version that `file` gives for itself, as a number or as text."""
+    if not str(found).isdecimal():
+        raise InputError(f"{file} is damaged: it does not say which format it has. Copy it again.")
+    if int(str(found)) > known:
+        raise InputError(f"{file} has format {found}, and this gtrain reads up to {known}. Upgrade gtrain.")

@@ -1,5 +1,6 @@
 """The base of every component's frozen, typed config."""
 
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Annotated, Any, ClassVar
 
@@ -52,6 +53,14 @@ class Settings(BaseModel):
                 else [cls.key(name)]
             )
         return found
+
+
+def flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the values of nested tables by their dotted keys."""
+    found: dict[str, Any] = {}
+    for key, value in table.items():
+        found |= flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return found
 
 
 def import_object(path: str, key: str) -> Any:

@@ -57,11 +57,8 @@ def table_flags(
     nodes: Path | None, edges: Path | None, id_column: str | None, label: str | None
 ) -> dict[str, str]:
     """Return the keys that `--nodes --edges --id --label` stand for."""
+    from gtrain.experiments.locating import locate
+
     files = {"data.nodes": nodes, "data.edges": edges}
-    keys = {key: _in_full(file) for key, file in files.items() if file}
+    keys = {key: locate(file, Path()) for key, file in files.items() if file}
     return keys | {key: name for key, name in {"data.id": id_column, "data.label": label}.items() if name}
-
-
-def _in_full(file: Path) -> str:
-    """A run must find its files from any folder. `book.xlsx#Shops` is there if the workbook is."""
-    return str(file.resolve() if file.exists() or Path(str(file).rpartition("#")[0]).is_file() else file)

@@ -13,7 +13,7 @@ from gtrain.experiments.config import RunConfig
 from gtrain.files import write_text
 from gtrain.training import records
 
-FORMAT = records.WEIGHTS_FORMAT
+FORMAT = 1  # of every file here that has no version of its own
 CONFIG, IDENTITY, METRICS = "config.toml", "run.json", "metrics.json"
 PREDICTIONS, REPORT, REASONS = "predictions.csv", "report.html", "defaults.txt"
 _RUNS = Path("runs")

@@ -14,6 +14,7 @@ from gtrain.experiments.config import read_toml
 from gtrain.experiments.markup import Content, bar, beside, page, shortened, table, tag
 from gtrain.experiments.score_rows import main_group, score_rows, score_titles, smoothed
 from gtrain.files import write_text
+from gtrain.settings import flat
 
 _CLASSES_IN_FULL, _CLASSES_OF_MANY = 60, 25
 _LONGEST_NAME = 120
@@ -233,16 +234,11 @@ def _time(facts: _Facts) -> Iterator[Element]:
 
 
 def _settings(facts: _Facts) -> Iterator[Element]:
-    rows = (tag("div", tag("span", key, class_="faint"), tag("span", v)) for key, v in _flat(facts.config))
-    yield tag("div", *rows, class_="settings")
+    def row(key: str, value: Any) -> Element:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return tag("div", tag("span", key, class_="faint"), tag("span", text))
 
-
-def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    yield tag("div", *(row(*setting) for setting in flat(facts.config).items()), class_="settings")
 
 
 def _name(name: str) -> str:

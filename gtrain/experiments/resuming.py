@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gtrain.errors import InputError
 from gtrain.experiments import folder as run_folder
 from gtrain.experiments.config import RunConfig, merge, parse, read_toml
-from gtrain.experiments.run_files import read_json
+from gtrain.experiments.run_files import read_identity
 from gtrain.training.config import CHANGEABLE
 from gtrain.training.fingerprint import check_same, dotted
 from gtrain.training.hardware import find_device
@@ -17,10 +16,7 @@ _FREE = ("adapt", "dataset", "data", "device", "memory", "loader", "inference", 
 
 
 def stored_config(folder: Path) -> RunConfig:
-    if (found := _identity(folder).get("format", 0)) > run_folder.FORMAT:
-        raise InputError(
-            f"{folder} has format {found}, and this gtrain reads up to {run_folder.FORMAT}. Upgrade gtrain."
-        )
+    read_identity(folder)
     return parse(read_toml(folder / run_folder.CONFIG))
 
 
@@ -49,9 +45,4 @@ def _fixed(config: RunConfig) -> dict[str, Any]:
 
 
 def check_data(folder: Path, data: Mapping[str, Any]) -> None:
-    check_same(_identity(folder).get("data", {}), data, folder)
-
-
-def _identity(folder: Path) -> dict[str, Any]:
-    file = folder / run_folder.IDENTITY
-    return read_json(file) if file.exists() else {}  # a run can be killed before it writes this
+    check_same(read_identity(folder).get("data", {}), data, folder)

@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from gtrain.experiments.config import RunConfig
 from gtrain.experiments.folder import CONFIG
 from gtrain.graph.graph import Graph
-from gtrain.readers.config import FILE_KEYS
 from gtrain.readers.load import load_graph
 from gtrain.readers.tables.sources import split_sheet
 
@@ -18,18 +17,6 @@ _MOST_HASHED_BYTES = 1 << 30  # a larger file is known by its size and date
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
-
-
-def locate(name: str, *folders: Path) -> str:
-    """Return the path that `name` has in the first of `folders` to hold it, or else `name` as it is."""
-    paths = (folder / Path(name).expanduser() for folder in folders)
-    return next((str(path.resolve()) for path in paths if split_sheet(path)[0].exists()), name)
-
-
-def located_files(settings: Mapping[str, Any], source: str | None, base: Path) -> dict[str, str]:
-    """Return the `data.*` keys that name files, looked for in the dataset's folder and then in `base`."""
-    data, folders = settings.get("data", {}), [Path(source), base] if source else [base]
-    return {f"data.{key}": locate(data[key], *folders) for key in FILE_KEYS if isinstance(data.get(key), str)}
 
 
 def content_key(name: str, ignored: Collection[Path] = ()) -> str:

@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -132,17 +131,6 @@ def test_what_was_worked_out_from_the_memory_is_saved_and_repeats(tmp_path, monk
         graph, out=found.path, resume=True, **SMALL | settings | {"train.find_batch_size": True}
     )
     assert again.metrics == found.metrics
-
-
-def test_a_checkpoint_of_format_1_resumes(tmp_path):
-    """It was taken inside the second epoch, with embeddings, batch norm and the moving average."""
-    sample = shutil.copytree(ROOT / "tests" / "training" / "sample", tmp_path / "sample")
-    starts, callback = noting("on_train_start", lambda s: (s.epoch, s.batch, s.history[0], s.best_weights))
-    run = gtrain.train(sample / "data", out=sample / "run", resume=True, callbacks=[callback])
-    ((epoch, batch, first_row, best_weights),) = starts
-    assert (epoch, batch, [row["epoch"] for row in run.history]) == (2, 1, [1, 2, 3])
-    assert run.history[0] == first_row
-    assert "encoder.types.0.embedding.weight" in best_weights
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")

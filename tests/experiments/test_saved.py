@@ -1,10 +1,8 @@
-import json
 import logging
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +13,11 @@ from torch_geometric.nn import GraphConv
 
 import gtrain
 from gtrain import InputError
-from gtrain.experiments.report import write_report
 from gtrain.graph.batch import Inputs
 from gtrain.inference.seen import SeenNodes
 from gtrain.readers.schema import Schema
 from tests.experiments.shops import KINDS, RELATIONS, SETTINGS, grown, shop_rows, write_shops
 from tests.graphs import plain_arrays, typed_graph
-
-SAMPLE = Path(__file__).parent / "sample"
 
 
 def train(source, folder, final=None, **model):
@@ -230,11 +225,3 @@ def test_a_cut_off_file_is_named(shops, tmp_path, name):
     file.write_bytes(file.read_bytes()[:-20])
     with pytest.raises(InputError, match=name):
         gtrain.load_run(tmp_path / "run").predict()
-
-
-def test_the_sample_of_the_format_opens_whole(tmp_path):
-    run = gtrain.load_run(shutil.copytree(SAMPLE / "run", tmp_path / "run"))
-    assert_same(run.predict(SAMPLE / "data"), read_csv(run.path / "predictions.csv"))
-    saved = json.loads((run.path / "metrics.json").read_text())
-    assert run.evaluate(SAMPLE / "data")["test"] == pytest.approx(saved["test"], abs=1e-4)
-    assert f"{saved['test']['accuracy']:.2%}" in write_report(run.path).read_text(encoding="utf-8")

@@ -7,14 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file
-
 from gtrain.dataloaders import cache
 from gtrain.dataloaders.loader import Loader
 from gtrain.dataloaders.registry import make_sampler
 from gtrain.errors import InputError
-from gtrain.experiments import folder as run_folder
 from gtrain.experiments import run_files
+from gtrain.experiments.restore import read_weights
 from gtrain.experiments.resuming import stored_config
 from gtrain.experiments.runner.budgets import methods, sampler_table
 from gtrain.experiments.runner.plan import Job
@@ -48,7 +46,8 @@ def _asked(job: Job) -> dict[str, _Method]:
 
 
 def _stored(job: Job) -> dict[str, dict[str, Any]]:
-    return run_files.read_json(file)["methods"] if (file := job.folder / COMPARED).is_file() else {}
+    file = job.folder / COMPARED
+    return run_files.read_versioned(file, FORMAT)["methods"] if file.is_file() else {}
 
 
 def complete(job: Job, graph: Graph) -> None:
@@ -66,7 +65,7 @@ class _Bench:
     def __init__(self, folder: Path, graph: Graph) -> None:
         config = stored_config(folder)
         self.graph, self.config, self.model = graph, config, Network(graph, config.model)
-        self.model.load_state_dict(load_file(folder / run_folder.WEIGHTS))
+        self.model.load_state_dict(read_weights(folder))
         self.split = "test" if len(graph.splits["test"]) else "val"
         if not len(graph.splits[self.split]):
             raise InputError("`compare` needs validation or test nodes to score. Give some, or remove it.")

@@ -61,8 +61,9 @@ def read_outcome(job: Job, metric: str) -> Outcome:
     error = jobs.read_failure(job)
     if not jobs.is_trained(job):
         return Outcome(job, error=error)
-    metrics = run_files.read_json(job.folder / run_folder.METRICS)
-    measured, history = run_files.read_json(job.folder / jobs.MEASURED), run_files.read_history(job.folder)
+    folder = run_files.find_run(job.folder)
+    metrics, history = run_files.read_json(folder / run_folder.METRICS), run_files.read_history(folder)
+    measured = run_files.read_versioned(folder / jobs.MEASURED, jobs.FORMAT)
     elapsed = list(accumulate(row["train_seconds"] + row["val_seconds"] for row in history))
     best, prepare = metrics["best_epoch"], measured["prepare_seconds"]
     values = dict(_scores(metrics, metric)) | {
@@ -71,7 +72,7 @@ def read_outcome(job: Job, metric: str) -> Outcome:
         "epoch_seconds": statistics.fmean(row["train_seconds"] for row in history),
         "best_seconds": elapsed[best - 1],
         "inference_seconds": metrics["seconds"]["inference"],
-        **{key: value for key, value in measured.items() if key != "format" and value is not None},
+        **{key: value for key, value in measured.items() if value is not None},
     }
     key = f"val_{metric}"
     scored = [

@@ -12,9 +12,11 @@ from gtrain.errors import InputError
 from gtrain.experiments import sources
 from gtrain.experiments.checks import check_settings, check_source
 from gtrain.experiments.config import merge, read_toml
+from gtrain.experiments.locating import locate, located_files
 from gtrain.experiments.recipes import Recipe, find_recipe, read_config
 from gtrain.experiments.runner.budgets import Budgets, check_budgets
-from gtrain.experiments.runner.spec import REPEATS, Block, flat, spelled
+from gtrain.experiments.runner.spec import REPEATS, Block, spelled
+from gtrain.settings import flat
 
 _Choice = tuple[str, dict[str, Any]]  # its words in the tables, and its settings
 _FIND_DATA = "Correct the name, or give the folder that holds it as --data."
@@ -137,10 +139,10 @@ class _Planner:
         )
 
     def _source(self, name: str) -> str:
-        return check_source(sources.locate(name, self.data), self.data, _FIND_DATA, downloads=self._downloads)
+        return check_source(locate(name, self.data), self.data, _FIND_DATA, downloads=self._downloads)
 
     def _jobs(self, block: Block, stem: str, source: str | None, settings: dict[str, Any]) -> list[Job]:
-        files = sources.located_files(settings, source, self.data)
+        files = located_files(settings, source, self.data)
         contents = {key: self._content(name) for key, name in (files | {"dataset": source or ""}).items()}
         words = [stem, *(settings.get(section, {}).get("name") for section in ("model", "sampler"))]
         slug = re.sub(r"[^\w-]+", "_", "-".join(filter(None, words)))[:80]

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from gtrain.errors import InputError
 from gtrain.experiments.config import RunConfig
-from gtrain.settings import Natural, Settings
+from gtrain.settings import Natural, Settings, flat
 
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "micro_f1", "roc_auc"]
 REPEATS = {"seeds": "seed", "splits": "data.split_index", "split_seeds": "data.split_seed"}
@@ -92,14 +92,6 @@ class Block(Settings):
         if own & REPEATS.keys():  # a cell's splits replace the file's seeds
             own |= REPEATS.keys()
         return self.model_copy(update={key: value for key, value in top if key not in own})
-
-
-def flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return the values of nested tables by their dotted keys."""
-    found: dict[str, Any] = {}
-    for key, value in table.items():
-        found |= flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
-    return found
 
 
 def spelled(keys: Mapping[str, Any]) -> str:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gtrain.experiments.runner.outcomes import Row, Spread
-from gtrain.experiments.runner.spec import flat
 from gtrain.experiments.score_rows import TITLES
+from gtrain.settings import flat
 
 ENVIRONMENTS = "Versions and hardware"
 

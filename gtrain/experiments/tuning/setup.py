@@ -9,13 +9,13 @@ from typing import Any
 import tomli_w
 
 from gtrain.errors import InputError
-from gtrain.experiments import sources
 from gtrain.experiments.checks import check_settings, check_source
 from gtrain.experiments.config import merge, read_toml
+from gtrain.experiments.locating import locate, located_files
 from gtrain.experiments.recipes import read_config
-from gtrain.experiments.runner.spec import flat
 from gtrain.experiments.tuning.space import Space, check_space, read_space
-from gtrain.files import write_text
+from gtrain.files import check_format, write_text
+from gtrain.settings import flat
 
 FORMAT = 1
 SEARCH, SPACE, BEST, TRIALS = "search.toml", "space.toml", "best.toml", "trials.csv"
@@ -61,8 +61,8 @@ def new_setup(request: Request) -> Setup:
 def _given(request: Request) -> dict[str, Any]:
     given, here = merge(read_config(request.config) if request.config else {}, request.settings), Path()
     if name := request.data or given.get("dataset"):
-        given["dataset"] = check_source(sources.locate(str(name), here), here)
-    return merge(given, sources.located_files(given, given.get("dataset"), here))
+        given["dataset"] = check_source(locate(str(name), here), here)
+    return merge(given, located_files(given, given.get("dataset")))
 
 
 def save(folder: Path, fixed: Mapping[str, Any], space: Space, data_key: str) -> None:
@@ -86,10 +86,9 @@ def saved_setup(folder: Path, request: Request) -> tuple[Setup, str]:
             f"{folder} holds no search to resume. Give its folder as --out, or leave out --resume."
         )
     saved = read_toml(folder / SEARCH)
-    if saved.get("format") != FORMAT or not saved.keys() >= {"data", "fixed", "space"}:
-        raise InputError(
-            f"{folder / SEARCH} is damaged, or from a newer gtrain. Start anew with another --out."
-        )
+    check_format(folder / SEARCH, saved.get("format"), FORMAT)
+    if not saved.keys() >= {"data", "fixed", "space"}:
+        raise InputError(f"{folder / SEARCH} is damaged. Start anew with another --out.")
     before, given = flat(saved["fixed"]), _given(request)
     moved = {key: given.pop(key) for key in ("dataset",) if key in given}  # the graph itself is compared
     for key, value in flat(given).items():

@@ -8,10 +8,9 @@ from pydantic import StrictInt, model_validator
 from gtrain.errors import InputError
 from gtrain.experiments.checks import check_settings
 from gtrain.experiments.config import RunConfig, merge
-from gtrain.experiments.runner.spec import flat
 from gtrain.graph.graph import Graph
 from gtrain.models.registry import find_layer
-from gtrain.settings import Settings
+from gtrain.settings import Settings, flat
 
 if TYPE_CHECKING:
     from optuna import Trial
