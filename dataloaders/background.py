@@ -1,12 +1,16 @@
-"""A bounded prefetcher for any iterable."""
+"""A bounded prefetcher for any iterable, which can also copy its items to a device."""
 
 import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Generic, Self, TypeVar
+from functools import partial
+from typing import Any, Generic, Self, TypeVar
+
+import torch
 
 from gtrain.errors import InputError
+from gtrain.kernels import streams, transfer
 
 Item = TypeVar("Item")
 
@@ -21,11 +25,11 @@ class _Channel(Generic[Item]):
         self.error: BaseException | None = None
         self.ended = self.closed = False
 
-    def fill(self, source: Iterator[Item]) -> None:
+    def fill(self, items: Iterator[Item], source: Iterator[object]) -> None:
         try:
             try:
                 while self._wait_for_room():
-                    self._put(next(source))
+                    self._put(next(items))
             except StopIteration:
                 pass
             finally:
@@ -69,22 +73,41 @@ def _close(source: Iterator[object]) -> None:
         close()
 
 
+def _moved(item: Any, device: torch.device) -> Any:
+    if isinstance(item, torch.Tensor) and item.is_cpu:
+        return transfer.send(item.detach(), device)
+    return item.to(device) if isinstance(item, transfer.Sendable) else item
+
+
 class BackgroundGenerator(Generic[Item]):
     """Iterates over `source` on a thread of its own, at most `prefetch` items ahead.
 
     An error in the source is raised here, after the items that came before it. The thread ends with the
     source, on `close`, on leaving a `with` block, or once nothing refers to this object. With
     `prefetch=0` there is no thread.
+
+    With `device`, items that are batches or CPU tensors are copied there, and others pass unchanged. On CUDA
+    the copies run on a side stream, and an item is safe to use on the stream that is current as it is taken.
     """
 
-    def __init__(self, source: Iterable[Item], *, prefetch: int = 2) -> None:
+    def __init__(
+        self, source: Iterable[Item], *, prefetch: int = 2, device: torch.device | str | None = None
+    ) -> None:
         if prefetch < 0:
             raise InputError(f"prefetch={prefetch}: give 0 (no thread) or more.")
-        self._channel: _Channel[Item] = _Channel(prefetch)
+        self._channel: _Channel[Any] = _Channel(prefetch)
         self._source, self._thread = iter(source), None
+        self._items: Iterator[Any] = self._source
+        if device is not None:
+            move = partial(_moved, device=(device := transfer.indexed(device)))
+            aside = prefetch and streams.has_streams(device)
+            self._items = streams.shipments(self._source, move, device) if aside else map(move, self._source)
         if prefetch:
             self._thread = threading.Thread(
-                target=self._channel.fill, args=(self._source,), name="gtrain-prefetch", daemon=True
+                target=self._channel.fill,
+                args=(self._items, self._source),
+                name="gtrain-prefetch",
+                daemon=True,
             )
             self._thread.start()
             self._finish = weakref.finalize(self, _finish, self._channel, self._thread)
@@ -94,9 +117,10 @@ class BackgroundGenerator(Generic[Item]):
 
     def __next__(self) -> Item:
         if self._thread or self._channel.closed:
-            return self._channel.take()
+            item = self._channel.take()
+            return item.receive() if isinstance(item, streams.Shipment) else item
         try:
-            return next(self._source)
+            return next(self._items)
         except BaseException:
             self.close()
             raise

@@ -3,10 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Self, TypeVar
 
+import numpy as np
+import torch
+
 from gtrain.dataloaders.background import BackgroundGenerator
-from gtrain.graph.batch import Batch
+from gtrain.graph.batch import Ahead, Batch
+from gtrain.kernels.transfer import Sendable
 
 Result = TypeVar("Result")
 
@@ -26,11 +31,27 @@ def in_order(jobs: Iterable[Callable[[], Result]], threads: int) -> Iterator[Res
             yield running.popleft().result()
 
 
+@dataclass(frozen=True, eq=False)
+class Unsent(Sendable):
+    """A batch that `ahead` has yet to prepare, with random numbers that depend on `seed` alone."""
+
+    batch: Batch
+    ahead: Ahead
+    seed: np.random.SeedSequence
+
+    def to(self, device: torch.device) -> Batch:
+        return self.ahead.prepare(
+            self.batch, torch.Generator().manual_seed(int(self.seed.generate_state(1)[0]))
+        )
+
+
 class Feed:
     """Reads a stream in which each epoch is its number of batches, and then `share` of those batches."""
 
-    def __init__(self, stream: Iterator[int | Batch], prefetch: int, share: slice) -> None:
-        self._stream, self._share = BackgroundGenerator(stream, prefetch=prefetch), share
+    def __init__(
+        self, stream: Iterator[int | Batch | Unsent], prefetch: int, share: slice, device: torch.device | None
+    ) -> None:
+        self._stream, self._share = BackgroundGenerator(stream, prefetch=prefetch, device=device), share
 
     def next_epoch(self) -> tuple[int, Iterator[Batch]]:
         """Return the next epoch's length and its batches. What was left of the last epoch is dropped."""

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from gtrain.dataloaders.feed import Feed, in_order
+from gtrain.dataloaders.feed import Feed, Unsent, in_order
 from gtrain.dataloaders.neighbor import NeighborSampler
 from gtrain.dataloaders.order import RoundTrip
 from gtrain.dataloaders.registry import make_sampler
 from gtrain.dataloaders.sampler import Sample, Sampler, Task
 from gtrain.errors import InputError
-from gtrain.graph.batch import Batch, Inputs
+from gtrain.graph.batch import Ahead, Batch, Inputs
 from gtrain.graph.graph import Graph
 from gtrain.graph.subgraph import distinct
 from gtrain.settings import Count, Natural, Settings
@@ -89,24 +89,39 @@ class Loader:
         limit: int | None = None,
         skip: int = 0,
         share: slice = slice(None),
+        ahead: Ahead | None = None,
     ) -> Feed:
         """Start prefetching `epochs`: the first `limit` batches of each, less `skip` of the first epoch.
 
-        Of those, only a rank's `share` is sampled.
+        Of those, only a rank's `share` is sampled. `ahead` prepares each batch for its device.
         """
         self.prepare(hops, training)
-        return Feed(self._stream(hops, training, epochs, limit, skip, share), self._config.prefetch, share)
+        stream = self._stream(hops, training, epochs, limit, skip, share, ahead)
+        return Feed(stream, self._config.prefetch, share, None if ahead is None else ahead.device)
 
     def _stream(
-        self, hops: int, training: bool, epochs: Iterable[int], limit: int | None, skip: int, share: slice
-    ) -> Iterator[int | Batch]:
+        self,
+        hops: int,
+        training: bool,
+        epochs: Iterable[int],
+        limit: int | None,
+        skip: int,
+        share: slice,
+        ahead: Ahead | None,
+    ) -> Iterator[int | Batch | Unsent]:
+        def job(epoch: int, place: int, item: Any) -> Batch | Unsent:
+            batch = self._batch(hops, training, epoch, place, item)
+            if ahead is None:
+                return batch
+            return Unsent(batch, ahead, np.random.SeedSequence(self.seed, spawn_key=(epoch, place)))
+
         for epoch in epochs:
             plan = self._plan(hops, training, epoch)
             if limit and isinstance(plan, RoundTrip) and limit < len(plan):
                 plan = plan.from_step(epoch * limit)
             items, skip = list(enumerate(plan))[skip:limit], 0
             yield len(items)
-            jobs = (partial(self._batch, hops, training, epoch, *item) for item in items[share])
+            jobs = (partial(job, epoch, *item) for item in items[share])
             yield from in_order(jobs, self._config.threads)
 
     def _task(self, hops: int, training: bool) -> tuple[Sampler, Task]:

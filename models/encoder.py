@@ -1,6 +1,9 @@
 """From input nodes to the first layer's rows: features as they lie, or an encoder for each node type."""
 
+from dataclasses import dataclass
+
 import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,11 +16,28 @@ from gtrain.kernels.jit import Array
 from gtrain.kernels.linear import linear
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
+from gtrain.kernels.transfer import send, with_sent
 from gtrain.models.config import ModelConfig
 from gtrain.models.label_inputs import LabelColumns, training_features
 from gtrain.models.layer import glorot, zeros
 
 _NORMS = {"none": None, "l1": 1, "l2": 2}
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """A type's inputs after the host's share: all the work on sparse columns, none on dense ones."""
+
+    members: Array | Tensor
+    columns: Rows | None
+    labels: Array | Tensor | None = None  # to go beside dense columns
+
+
+@dataclass(frozen=True, eq=False)
+class _Sent:
+    made_for: tuple[nn.Module, float]  # an encoder and its dropout
+    parts: list[_Part]
+    places: Tensor | None
 
 
 class TypeEncoder(nn.Module):
@@ -31,13 +51,13 @@ class TypeEncoder(nn.Module):
         if self.embedding is not None:
             nn.init.normal_(self.embedding.weight, std=deviation)
 
-    def forward(self, members: Array, columns: Rows | None, dropout: float) -> Tensor:
+    def forward(self, members: Array | Tensor, columns: Rows | None, dropout: float) -> Tensor:
         if columns is None or self.weight is None:
             out = self.bias.expand(len(members), -1)
         else:
             out = linear(columns, self.weight, self.bias)
         if self.embedding is not None:
-            rows = self.embedding(torch.from_numpy(members).to(out.device))
+            rows = self.embedding(send(members, out.device))
             out = out + functional.dropout(rows, dropout)
         return out.to(backend.compute_dtype(out.device))
 
@@ -67,31 +87,73 @@ class InputEncoder(nn.Module):
             if not as_they_lie
         )
 
-    def forward(self, inputs: Inputs) -> Rows:
-        dropout = self.dropout if self.training else 0.0
-        columns = [self._columns(inputs, part, dropout) for part in inputs.types]
+    def forward(self, inputs: Inputs, device: torch.device | None = None) -> Rows:
+        """`device` is where dense features go, unless they are to stay where they are."""
+        dropout, sent = self.dropout if self.training else 0.0, inputs.sent
+        if sent is not None and sent.made_for == (self, dropout):
+            parts, places = sent.parts, sent.places
+        else:
+            inputs = inputs if device is None else inputs.to(device)
+            parts, places = (self._on_host(inputs, part, dropout) for part in inputs.types), _places(inputs)
+        columns = [(part.members, self._finished(part, dropout)) for part in parts]
         if not self.types:
-            assert columns[0] is not None
-            return columns[0]
-        parts = [
-            self.types[part.node_type](part.members, rows, dropout)
-            for part, rows in zip(inputs.types, columns, strict=True)
-        ]
-        if len(parts) == 1:
-            return Rows(parts[0])
-        places = np.concatenate([part.places for part in inputs.types if part.places is not None])
-        joined = torch.cat(parts)
-        return Rows(
-            torch.empty_like(joined).index_copy_(0, torch.from_numpy(places).to(joined.device), joined)
+            assert columns[0][1] is not None
+            return columns[0][1]
+        rows = [self.types[t.node_type](*its, dropout) for t, its in zip(inputs.types, columns, strict=True)]
+        if places is None:
+            return Rows(rows[0])
+        joined = torch.cat(rows)
+        return Rows(torch.empty_like(joined).index_copy_(0, send(places, joined.device), joined))
+
+    def send(
+        self, inputs: Inputs, device: torch.device, training: bool, generator: torch.Generator
+    ) -> Inputs:
+        """Do the host's share of `forward` now, and send its results."""
+        dropout, parts = self.dropout if training else 0.0, []
+        for its in inputs.types:
+            part = self._on_host(inputs, its, dropout, generator)
+            if (columns := part.columns) is not None:
+                table = columns.table
+                columns = (
+                    Rows(table.to(device, training))
+                    if isinstance(table, SparseMatrix)
+                    else columns.to(device)
+                )
+            embeds = bool(self.types) and self.types[its.node_type].embedding is not None
+            labels = None if part.labels is None else send(part.labels, device)
+            parts.append(_Part(send(part.members, device) if embeds else part.members, columns, labels))
+        places = _places(inputs)
+        return with_sent(
+            inputs, _Sent((self, dropout), parts, None if places is None else send(places, device))
         )
 
-    def _columns(self, inputs: Inputs, part: TypeInputs, dropout: float) -> Rows | None:
-        features = self._scaled(part.features)
-        if features is not None and dropout:
-            features = _dropped(features, dropout)
-        if part.node_type != 0 or self.labels is None:
-            return features
-        return self.labels(inputs, part.members, features)
+    def _on_host(
+        self, inputs: Inputs, part: TypeInputs, dropout: float, generator: torch.Generator | None = None
+    ) -> _Part:
+        labels = None if part.node_type or self.labels is None else self.labels.shown(inputs, part.members)
+        if part.features is not None and not part.features.is_sparse:
+            return _Part(part.members, part.features, None if labels is None else labels.to_scipy().toarray())
+        if (features := self._scaled(part.features)) is None:
+            return _Part(part.members, None if labels is None else Rows(labels))
+        table = features.table
+        assert isinstance(table, SparseMatrix)
+        if dropout:
+            table = table.with_values(table.values * dropout_factors(len(table.values), dropout, generator))
+        if labels is not None:
+            table = SparseMatrix.from_scipy(scipy.sparse.hstack([table.to_scipy(), labels.to_scipy()], "csr"))
+        return _Part(part.members, Rows(table))
+
+    def _finished(self, part: _Part, dropout: float) -> Rows | None:
+        if (columns := part.columns) is None or columns.is_sparse:
+            return columns
+        if self.norm is not None:
+            columns = _unit_rows(columns, self.norm)
+        if dropout:
+            columns = Rows(functional.dropout(columns.dense(), dropout))
+        if part.labels is None:
+            return columns
+        dense = columns.dense()
+        return Rows(torch.cat([dense, send(part.labels, dense.device).to(dense.dtype)], dim=1))
 
     def _scaled(self, features: Rows | None) -> Rows | None:
         return features if features is None or self.norm is None else _unit_rows(features, self.norm)
@@ -104,7 +166,13 @@ def _unit_rows(features: Rows, norm: int) -> Rows:
     return Rows(functional.normalize(features.dense(), norm))
 
 
-def _dropped(features: Rows, dropout: float) -> Rows:
-    if isinstance(table := features.table, SparseMatrix):
-        return Rows(table.with_values(functional.dropout(torch.from_numpy(table.values), dropout).numpy()))
-    return Rows(functional.dropout(features.dense(), dropout))
+def _places(inputs: Inputs) -> Array | None:
+    """Return where the types' rows go, one type after the other, or None for a single type."""
+    if len(inputs.types) == 1:
+        return None
+    return np.concatenate([part.places for part in inputs.types if part.places is not None])
+
+
+def dropout_factors(count: int, chance: float, generator: torch.Generator | None) -> Array:
+    """Return what dropout multiplies by. torch's own takes no generator."""
+    return torch.empty(count).bernoulli_(1 - chance, generator=generator).div_(1 - chance).numpy()

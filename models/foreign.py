@@ -5,13 +5,13 @@ import sys
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from gtrain.errors import InputError
 from gtrain.graph.block import Block
 from gtrain.kernels import backend
 from gtrain.kernels.rows import Rows
+from gtrain.kernels.transfer import send
 from gtrain.models.layer import Layer, LayerSpec
 from gtrain.settings import import_object
 
@@ -45,6 +45,10 @@ class Foreign(Layer):
         self.arguments = set(inspect.signature(self.module.forward).parameters)
         self.edge_floats = _COPIES_OF_A_MESSAGE * max(spec.inputs, spec.outputs)
 
+    def derive(self, block: Block) -> tuple[Any, ...]:
+        edges = self._edges(block) if self.is_pyg else {}
+        return list(edges), *edges.values()
+
     def direct(self, block: Block, x: Rows) -> Tensor:
         rows = x.dense()
         out = self._call_pyg(block, rows) if self.is_pyg else self.module(block, rows)
@@ -57,7 +61,8 @@ class Foreign(Layer):
         return out.to(backend.compute_dtype(out.device))
 
     def _call_pyg(self, block: Block, x: Tensor) -> Tensor:
-        edges = {name: torch.from_numpy(value).to(x.device) for name, value in self._edges(block).items()}
+        names, *values = self.structure(block)
+        edges = {name: send(value, x.device) for name, value in zip(names, values, strict=True)}
         try:
             return self.module((x, x[: block.num_destinations]), **edges)
         except (ValueError, TypeError, AttributeError, AssertionError) as error:

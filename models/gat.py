@@ -38,12 +38,15 @@ class Gat(Layer):
         by_head = self.weight.unflatten(1, (1, self.heads, -1))
         return linear(x, torch.cat([self.weight, (by_head * self.attention).sum(dim=3).flatten(1)], dim=1))
 
-    def combine(self, block: Block, projected: Rows) -> Tensor:
-        matrix, _ = block.looped(block.estimates(block.graph.plain_weights))
-        return add_bias(attend(Links(matrix), projected, self.heads, self._dropout()), self.bias)
+    def derive(self, block: Block) -> tuple[Links]:
+        return (Links(block.looped(block.estimates(block.graph.plain_weights))[0]),)
 
-    def _dropout(self) -> float:
-        return self.dropout if self.training else 0.0
+    def combine(self, block: Block, projected: Rows) -> Tensor:
+        (links,), dropout = self.structure(block), self.dropout if self.training else 0.0
+        return add_bias(attend(links, projected, self.heads, dropout, self._scores_of_kinds()), self.bias)
+
+    def _scores_of_kinds(self) -> Tensor | None:
+        return None
 
 
 class Rgat(Gat):
@@ -54,10 +57,10 @@ class Rgat(Gat):
         self.relations = glorot(len(spec.graph.relations) + 1, _RELATION_WIDTH)
         self.relation_attention = glorot(_RELATION_WIDTH, self.heads)
 
-    def combine(self, block: Block, projected: Rows) -> Tensor:
+    def derive(self, block: Block) -> tuple[Links]:
         matrix, edges = block.looped(block.estimates(block.graph.edge_weights))
         kinds = np.append(block.relations, np.int32(len(self.relations) - 1))[edges]  # a loop's edge is -1
-        scores = (self.relations @ self.relation_attention).float()
-        return add_bias(
-            attend(Links(matrix, kinds), projected, self.heads, self._dropout(), scores), self.bias
-        )
+        return (Links(matrix, kinds),)
+
+    def _scores_of_kinds(self) -> Tensor:
+        return (self.relations @ self.relation_attention).float()

@@ -8,6 +8,7 @@ from gtrain.graph.block import Block
 from gtrain.kernels.aggregate import aggregate
 from gtrain.kernels.linear import add_bias, linear
 from gtrain.kernels.rows import Rows
+from gtrain.kernels.sparse import SparseMatrix
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 
 
@@ -19,6 +20,9 @@ class Gcn(Layer):
         self.adjacency = spec.config.adjacency
         self.weight, self.bias = glorot(spec.inputs, spec.outputs), zeros(spec.outputs)
 
+    def derive(self, block: Block) -> tuple[SparseMatrix]:
+        return (block.normalised(self.adjacency),)
+
     def projects_first(self, sources: int, destinations: int, edges: int) -> bool:
         return self.cheaper_projected(sources, destinations, edges, maps=1)
 
@@ -26,7 +30,7 @@ class Gcn(Layer):
         return linear(x, self.weight)
 
     def combine(self, block: Block, projected: Rows) -> Tensor:
-        return add_bias(aggregate(block.normalised(self.adjacency), projected), self.bias)
+        return add_bias(aggregate(self.structure(block)[0], projected), self.bias)
 
     def direct(self, block: Block, x: Rows) -> Tensor:
-        return linear(aggregate(block.normalised(self.adjacency), x), self.weight, self.bias)
+        return linear(aggregate(self.structure(block)[0], x), self.weight, self.bias)

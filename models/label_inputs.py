@@ -1,9 +1,9 @@
 """Training labels as inputs (Shi et al. 2021; Wang et al. 2021). No node is scored while it sees its own."""
 
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor, nn
 
@@ -18,9 +18,11 @@ _FOLDS = 4
 _LENGTHS = 2  # a shown label is as long as this many rows of features
 _MEASURED_ROWS = 4096
 
+_training_masks: WeakKeyDictionary[Graph, Array] = WeakKeyDictionary()
+
 
 class LabelColumns(nn.Module):
-    """Puts labels beside the features, at a size that the features do not drown.
+    """Labels to go beside the features, at a size that the features do not drown.
 
     Beside 128 standardised features, a label of 1 takes several times the epochs to be learned.
     """
@@ -35,16 +37,9 @@ class LabelColumns(nn.Module):
     def set_extra_state(self, state: Tensor) -> None:
         self.size = float(state)
 
-    def forward(self, inputs: Inputs, members: Array, features: Rows | None) -> Rows:
+    def shown(self, inputs: Inputs, members: Array) -> SparseMatrix:
         labels = shown_labels(inputs, members, self.count)
-        labels = labels.with_values(labels.values * np.float32(self.size))
-        if features is None:
-            return Rows(labels)
-        if isinstance(table := features.table, SparseMatrix):
-            joined = scipy.sparse.hstack([table.to_scipy(), labels.to_scipy()], format="csr")
-            return Rows(SparseMatrix.from_scipy(joined))
-        dense = features.dense()
-        return Rows(torch.cat([dense, torch.from_numpy(labels.to_scipy().toarray()).to(dense)], dim=1))
+        return labels.with_values(labels.values * np.float32(self.size))
 
 
 def training_features(graph: Graph) -> Rows | None:
@@ -63,10 +58,9 @@ def _typical_length(rows: Rows | None) -> float:
 def shown_labels(inputs: Inputs, members: Array, columns: int) -> SparseMatrix:
     """Return a row for each of the target nodes `members`: its label if that may be shown, else zeros."""
     graph = inputs.graph
-    visible = _is_training(graph)
+    rows = np.flatnonzero(_is_training(graph)[members])
     if inputs.hidden is not None:
-        visible[inputs.hidden] = False
-    rows = np.flatnonzero(visible[members])
+        rows = rows[~np.isin(members[rows], inputs.hidden)]
     classes = graph.labels[members[rows]]
     if graph.multi_label:
         which, classes = np.nonzero(np.column_stack([classes, np.ones(len(rows), np.int8)]))
@@ -76,19 +70,21 @@ def shown_labels(inputs: Inputs, members: Array, columns: int) -> SparseMatrix:
 
 
 def _is_training(graph: Graph) -> Array:
-    mask = np.zeros(graph.num_nodes, bool)
-    mask[graph.splits["train"]] = True
-    return mask
+    if graph not in _training_masks:
+        mask = np.zeros(graph.num_nodes, bool)
+        mask[graph.splits["train"]] = True
+        _training_masks[graph] = mask
+    return _training_masks[graph]
 
 
-def hide_for_training(batch: Batch) -> Batch:
+def hide_for_training(batch: Batch, generator: torch.Generator | None = None) -> Batch:
     """Hide the labels of as many output nodes as leaves half of the batch's labels; score only those."""
     is_training = _is_training(batch.graph)
     candidates = np.flatnonzero(batch.scored & is_training[batch.output_nodes])
     room = max(1, int(_HIDDEN_SHARE * np.count_nonzero(is_training[batch.input_nodes])))
     weights = batch.loss_weights
     if len(candidates) > room:
-        left_shown = candidates[torch.randperm(len(candidates)).numpy()[room:]]
+        left_shown = candidates[torch.randperm(len(candidates), generator=generator).numpy()[room:]]
         weights = np.ones(len(batch.output_nodes), np.float32) if weights is None else weights.copy()
         weights[left_shown] = 0
     batch = replace(batch, loss_weights=weights)

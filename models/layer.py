@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -40,9 +40,23 @@ class Layer(nn.Module):
         self.edge_floats = 0  # what it holds for each edge, for sizing chunks
 
     def forward(self, block: Block, x: Rows) -> Tensor:
-        if x.is_sparse or self.projects_first(block.num_sources, block.num_destinations, block.num_edges):
+        if self.goes_by_projection(block, x):
             return self.combine(block, Rows(self.project(x)))
         return self.direct(block, x)
+
+    def derive(self, block: Block) -> tuple[Any, ...]:
+        """Return what the host works out from a block alone, so that it can be sent to a device ahead.
+
+        Matrices, `Links` and arrays are sent. Only the first of them may be applied to the layer's input.
+        """
+        return ()
+
+    def structure(self, block: Block) -> tuple[Any, ...]:
+        """Return what `derive` gives, on the device if it was sent."""
+        return block.sent[1] if block.sent is not None and block.sent[0] is self else self.derive(block)
+
+    def goes_by_projection(self, block: Block, x: Rows) -> bool:
+        return x.is_sparse or self.projects_first(block.num_sources, block.num_destinations, block.num_edges)
 
     def projects_first(self, sources: int, destinations: int, edges: int) -> bool:
         return False

@@ -14,6 +14,7 @@ from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
 from gtrain.kernels.linear import linear
 from gtrain.kernels.rows import Rows
+from gtrain.kernels.transfer import send
 from gtrain.models.activation import Activation
 from gtrain.models.config import ModelConfig
 from gtrain.models.encoder import InputEncoder
@@ -41,8 +42,10 @@ class Stage(nn.Module):
 
     def finish(self, out: Tensor, own_rows: Callable[[], Rows]) -> Tensor:
         if self.residual:
-            own = own_rows()
-            out = out + (own.densified().to(out) if self.skip is None else linear(own, self.skip))
+            if self.skip is None:
+                out = out + send(own_rows().densified(), out.device).to(out.dtype)
+            else:
+                out = out + linear(own_rows(), self.skip)
         return out if self.activation is None else self.activation(out)
 
 
@@ -87,7 +90,7 @@ class Network(nn.Module):
             )
         if self.config.label_inputs and batch.inputs.hidden is None:  # as in a loop of the user's own
             batch = hide_outputs(batch)
-        blocks, x = iter(batch.blocks), self.encoder(batch.inputs)
+        blocks, x = iter(batch.blocks), self.encoder(batch.inputs, self.device)
         for stage in self.each_stage():
             if stage.layer.reads_edges:
                 out = stage(next(blocks), x)

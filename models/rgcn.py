@@ -1,6 +1,6 @@
 """Relational graph convolution (Schlichtkrull et al. 2018), with a root weight for each node type."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from gtrain.kernels.jit import Array
 from gtrain.kernels.linear import add_bias, segment_linear
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix, entry_rows
+from gtrain.kernels.transfer import send
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 
 
@@ -30,17 +31,20 @@ class Rgcn(Layer):
         self.bias = zeros(spec.outputs)
         self.edge_floats = spec.inputs + spec.outputs
 
-    def direct(self, block: Block, x: Rows) -> Tensor:
+    def derive(self, block: Block) -> tuple[Any, ...]:
         relations = len(self.weight if self.mixture is None else self.mixture)
         means, sums, kinds, sizes = _groups(block, relations)
-        present = torch.from_numpy(kinds).to(self.weight.device)
-        of_edges, of_roots = present.split([used := int((kinds < relations).sum()), len(kinds) - used])
+        return means, sums, kinds[kinds < relations], kinds[kinds >= relations] - relations, sizes.tolist()
+
+    def direct(self, block: Block, x: Rows) -> Tensor:
+        means, sums, *kinds, sizes = self.structure(block)
+        of_edges, of_roots = (send(numbers, self.weight.device) for numbers in kinds)
         if self.mixture is None:
             weights = self.weight.index_select(0, of_edges)
         else:
             weights = torch.tensordot(self.mixture.index_select(0, of_edges), self.weight, dims=1).float()
-        weights = torch.cat([weights, self.root.index_select(0, of_roots - relations)])
-        messages = segment_linear(aggregate(means, x), weights, sizes.tolist())
+        weights = torch.cat([weights, self.root.index_select(0, of_roots)])
+        messages = segment_linear(aggregate(means, x), weights, sizes)
         return add_bias(aggregate(sums, Rows(messages)), self.bias)
 
 

@@ -7,6 +7,7 @@ from gtrain.graph.block import Block
 from gtrain.kernels.aggregate import Root, aggregate
 from gtrain.kernels.linear import add_bias, linear
 from gtrain.kernels.rows import Rows
+from gtrain.kernels.sparse import SparseMatrix
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 
 
@@ -17,6 +18,9 @@ class Sage(Layer):
         self.weight = nn.Parameter(torch.cat(list(glorot(2, spec.inputs, spec.outputs).detach()), dim=1))
         self.bias = zeros(spec.outputs)
 
+    def derive(self, block: Block) -> tuple[SparseMatrix]:
+        return (block.mean,)
+
     def projects_first(self, sources: int, destinations: int, edges: int) -> bool:
         return self.cheaper_projected(sources, destinations, edges, maps=2)
 
@@ -24,9 +28,8 @@ class Sage(Layer):
         return linear(x, self.weight)
 
     def combine(self, block: Block, projected: Rows) -> Tensor:
-        return add_bias(aggregate(block.mean, projected, Root.ADDED), self.bias)
+        return add_bias(aggregate(self.structure(block)[0], projected, Root.ADDED), self.bias)
 
     def direct(self, block: Block, x: Rows) -> Tensor:
-        return linear(
-            aggregate(block.mean, x, Root.BESIDE), torch.cat(self.weight.chunk(2, dim=1)), self.bias
-        )
+        beside = aggregate(self.structure(block)[0], x, Root.BESIDE)
+        return linear(beside, torch.cat(self.weight.chunk(2, dim=1)), self.bias)

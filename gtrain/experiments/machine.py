@@ -48,6 +48,13 @@ def peak_memory_mib() -> float | None:
     return round(peak / (2**20 if sys.platform == "darwin" else 2**10), 1)
 
 
+def peak_device_memory(device: torch.device) -> dict[str, float]:
+    """Return the metric for the most that tensors took on a GPU (a CPU has none), counted like the host's."""
+    if device.type != "cuda":
+        return {}
+    return {"peak_device_memory_mib": round(torch.cuda.max_memory_allocated(device) / 2**20, 1)}
+
+
 def reset_peak_memory() -> bool:
     """Give back what earlier work freed, and count the peak anew. Tell whether the system can do that."""
     gc.collect()

@@ -1,23 +1,28 @@
 """A batch: one block a layer, the features of its input nodes and the labels of its output nodes."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
 from gtrain.kernels import resident
 from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
+from gtrain.kernels.transfer import Sendable, send
+
+Targets = tuple[Tensor, Tensor, Tensor | None]
 
 
 def features_kept(graph: Graph, device: torch.device, reserved: int = 0) -> AbstractContextManager[None]:
     """Keep each type's dense features on the device if they fit there, beside `reserved` bytes."""
     tables = (kind.features.table for kind in graph.node_types if kind.features is not None)
-    return resident.keeping((table for table in tables if isinstance(table, torch.Tensor)), device, reserved)
+    return resident.keeping((table for table in tables if isinstance(table, Tensor)), device, reserved)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +43,7 @@ class Inputs:
     nodes: Array
     types: tuple[TypeInputs, ...]
     hidden: Array | None = None  # training nodes whose labels label inputs must not show
+    sent: Any = field(default=None, init=False)  # what an encoder has put on a device
 
     @classmethod
     def gather(cls, graph: Graph, nodes: Array) -> "Inputs":
@@ -62,12 +68,13 @@ class Inputs:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class Batch(Sendable):
     blocks: tuple[Block, ...]  # in the order of the layers; none for a model that reads no edges
     inputs: Inputs
     output_nodes: Array
     loss_weights: Array | None = None  # float32, averaging 1 over batches; 0 leaves a node out
     expected_outputs: float | None = None  # where their number is random, its mean
+    sent: Targets | None = field(default=None, init=False)
 
     @property
     def graph(self) -> Graph:
@@ -106,3 +113,20 @@ class Batch:
         from gtrain.graph.batch_to_pyg import convert  # PyG takes seconds to import
 
         return convert(self)
+
+
+def targets(batch: Batch, device: torch.device) -> Targets:
+    """Return the places of the scored output nodes, their labels, and their weights if they have any."""
+    if batch.sent is not None:
+        return batch.sent
+    rows = np.flatnonzero(batch.scored)
+    weights = None if batch.loss_weights is None else send(batch.loss_weights[rows], device)
+    return send(rows, device), send(batch.labels[rows], device), weights
+
+
+@dataclass(frozen=True, eq=False)
+class Ahead:
+    """Work for the prefetch thread. `prepare` uses the device through `send` alone."""
+
+    device: torch.device
+    prepare: Callable[[Batch, torch.Generator], Batch]

@@ -1,8 +1,8 @@
 """A block: the bipartite graph that one layer computes over."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Block:
     indices: Array  # int32: positions in `nodes`
     edges: Array | None = None  # int64: positions in the graph's CSR, where `graph.has_edge_data`
     scale: Array | None = None  # float32: the sampler's importance weights
+    sent: tuple[Any, Any] | None = field(default=None, init=False)  # a layer, and its structure on a device
 
     @classmethod
     def without_edges(cls, graph: Graph, nodes: Array) -> "Block":

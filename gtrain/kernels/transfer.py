@@ -1,6 +1,6 @@
 """Copies from the host to a device, which the host does not wait for.
 
-Every copy of a training step is made here. Without a `SideStream` it is queued on the current stream, in
+Every copy of a training step is made here. Outside `streams.shipments` it is queued on the current stream, in
 order with the work that reads it, so sending something ahead changes the time and never the result.
 """
 

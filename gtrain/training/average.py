@@ -42,7 +42,7 @@ class Average:
             if self._steps and (gradient := self._live[name].grad) is not None:
                 rows = gradient.coalesce().indices()[0]
                 self._means[name][rows] = self._caught_up(name, rows)
-                steps[rows] = self._steps
+                steps.index_fill_(0, rows, self._steps)  # assigning a number would copy it, and wait
 
     @torch.no_grad()
     def after_step(self) -> None:

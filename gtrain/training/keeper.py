@@ -106,6 +106,7 @@ class Keeper:
 
 
 def check_weights(state: State) -> None:
+    state.tally.read()
     for name, value in state.model.state_dict().items():
         if value.numel() and not all(end.isfinite() for end in value.aminmax()):
             raise FloatingPointError(f"{name} is no longer finite.")

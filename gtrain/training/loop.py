@@ -10,12 +10,14 @@ from gtrain.errors import InputError
 from gtrain.graph.batch import Batch
 from gtrain.training.callbacks import Hooks
 from gtrain.training.keeper import Keeper
-from gtrain.training.state import State, Tally
+from gtrain.training.state import State
+from gtrain.training.tally import Tally
 from gtrain.training.validation import Validation
 from gtrain.training.window import Windows
 
 _SCORES = ("train_loss", "train_accuracy", "val_loss", "val_accuracy", "lr")
 _TIMES = ("train_seconds", "wait_seconds", "val_seconds")
+_STEPS_UNREAD = 100  # so many may pass on a GPU before a loss that is not finite is noticed
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +73,20 @@ class Loop:
 
     def _between_steps(self) -> bool:
         """Do what is due, and tell whether to go on."""
+        if self.state.step % _STEPS_UNREAD == 0:
+            self._catch_up()
         if self.validation.is_due(epoch_ends=False):
+            self._catch_up()
             self.validation.run(self.hooks)
         self.keeper.pause()
         return not self._must_stop()
+
+    def _catch_up(self) -> None:
+        """Wait for the steps that a device has yet to finish, and check their losses."""
+        if self.state.tally.unread:
+            started = time.perf_counter()
+            self.state.tally.read()
+            self.state.spent("train", time.perf_counter() - started)
 
     def _must_stop(self) -> bool:
         state, config = self.state, self.state.config
@@ -88,6 +100,7 @@ class Loop:
 
     def _end_epoch(self) -> None:
         state, tally = self.state, self.state.tally
+        self._catch_up()
         if not tally.count and state.stop_reason:
             state.epoch -= 1  # it never began
             return

@@ -8,6 +8,7 @@ from torch.nn import functional
 from gtrain.errors import InputError, unknown
 from gtrain.graph.graph import Graph
 from gtrain.kernels.jit import Array
+from gtrain.kernels.transfer import send
 from gtrain.training import plugins
 from gtrain.training.config import TrainConfig
 
@@ -30,7 +31,8 @@ class Objective:
     def total(self, logits: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
         """Return the weighted sum of the nodes' losses. `weights` are the sampler's."""
         if self._of_classes is not None:
-            of_classes = self._of_classes.to(labels.device)[labels]
+            self._of_classes = send(self._of_classes, labels.device)
+            of_classes = self._of_classes[labels]
             weights = of_classes if weights is None else weights * of_classes
         losses = self._cross_entropy(logits, labels) if self.own is None else self.own(logits, labels)
         if not isinstance(losses, Tensor) or losses.shape not in ((), (len(labels),)):
@@ -48,9 +50,10 @@ class Objective:
         if labels.ndim == 1:
             return functional.cross_entropy(logits, labels, reduction="none", label_smoothing=self._smoothing)
         targets = labels.float() * (1 - self._smoothing) + self._smoothing / 2
-        positives = None if self._of_positives is None else self._of_positives.to(labels.device)
+        if self._of_positives is not None:
+            self._of_positives = send(self._of_positives, labels.device)
         return functional.binary_cross_entropy_with_logits(
-            logits, targets, reduction="none", pos_weight=positives
+            logits, targets, reduction="none", pos_weight=self._of_positives
         ).mean(dim=1)
 
 

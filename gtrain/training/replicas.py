@@ -10,8 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from gtrain.errors import InputError
+from gtrain.kernels import transfer
 from gtrain.ranks import Ranks
-from gtrain.training.state import State, Tally, random_state, set_random_state
+from gtrain.training.state import State, random_state, set_random_state
+from gtrain.training.tally import Tally
 
 _COMPARED = 256  # values of each weight
 _DENSE = -1
@@ -59,7 +61,9 @@ class Replicas:
         if self._ranks.size == 1:
             return tally
         parameters, total = list(self._state.model.parameters()), Tally()
-        told = self._ranks.gather("a window", (tally, divisor, [_form(p) for p in parameters]))
+        remote = transfer.is_remote(self._state.model.device)
+        on_host = Tally(count=tally.count) if remote else tally
+        told = self._ranks.gather("a window", (on_host, divisor, [_form(p) for p in parameters]))
         tallies, divisors, forms = zip(*told, strict=True)
         for part in tallies:
             total.add(part)
@@ -72,8 +76,15 @@ class Replicas:
             elif set(its_forms) != {None}:  # one that no rank touched keeps None, and so is not stepped
                 _join_sparse(self._ranks, parameter, [rows or 0 for rows in its_forms], share)
         self._add_dense(dense, before, share)
-        self._state.loss = total.loss / total.count
+        self._state.latest = total = self._added_on_device(tally, total.count) if remote else total
         return total
+
+    def _added_on_device(self, own: Tally, count: int) -> Tally:
+        sums = torch.zeros(2, dtype=torch.float64, device=self._state.model.device)
+        for _, part in own.unread:
+            sums += part
+        self._ranks.add_up(sums)
+        return Tally.on_device(self._state.batch, sums, count)
 
     @torch.no_grad()
     def _add_dense(self, parameters: Sequence[nn.Parameter], before: Sequence[Tensor], share: float) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gtrain.kernels import backend
+from gtrain.kernels import backend, transfer
 from gtrain.kernels.floats import raw
 from gtrain.kernels.jit import Array, kernel
 from gtrain.kernels.threads import over_rows
@@ -24,6 +24,8 @@ class RowAdam(torch.optim.Optimizer):
         super().__init__(
             tables, {"lr": lr, "weight_decay": weight_decay, "decoupled_weight_decay": decoupled}
         )
+        # The loss scaler then sets `found_inf` for each step, where it would wait for the device to read it.
+        self._step_supports_amp_scaling = transfer.is_remote(self.param_groups[0]["params"][0].device)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -38,14 +40,20 @@ class RowAdam(torch.optim.Optimizer):
             state["first"], state["second"] = torch.zeros_like(table), torch.zeros_like(table)
             state["steps"] = table.new_zeros(len(table), 1)
         rows, values = gradient.indices()[0], gradient.values()
+        overflow: Tensor | None = getattr(self, "found_inf", None)  # gradients are unscaled by now
+        changed = table, state["first"], state["second"], state["steps"]
+        before = [] if overflow is None else [tensor[rows] for tensor in changed]
         if decay and group["decoupled_weight_decay"]:  # as in AdamW
             table[rows] *= 1 - lr * decay
             decay = 0.0
-        tensors = values, table, state["first"], state["second"], state["steps"]
         if backend.compiled(table.device):
-            over_rows(_update, len(rows), 4 * values.numel(), rows.numpy(), *map(raw, tensors), lr, decay)
+            arrays = rows.numpy(), *map(raw, (values, *changed))
+            over_rows(_update, len(rows), 4 * values.numel(), *arrays, lr, decay)
         else:
-            _update_twin(rows, *tensors, lr, decay)
+            _update_twin(rows, values, *changed, lr, decay)
+        if overflow is not None:
+            for tensor, old in zip(changed, before, strict=True):
+                tensor[rows] = torch.where(overflow > 0, old, tensor[rows])
 
 
 def _update_twin(

@@ -12,6 +12,7 @@ import torch
 
 from gtrain.dataloaders.loader import Loader
 from gtrain.errors import InputError
+from gtrain.graph.batch import features_kept
 from gtrain.kernels import buffers
 from gtrain.kernels.backend import Backend, using
 from gtrain.models.network import Network
@@ -33,6 +34,7 @@ from gtrain.training.validation import Validation
 from gtrain.training.window import DivergedError, Windows
 
 log = logging.getLogger("gtrain")
+_COPIES_OF_WEIGHTS = 5  # that training adds on a device: a gradient, two moments, an average and its swap
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,10 @@ class Session:
         stopper = Stopper(config.patience, config.least_epochs, config.lower_is_better)
         optimisation = Optimisation(model, config, setup.device, self._precision)
         self.state = State(model, config, optimisation, stopper, setup.memory, setup.ranks)
+        # Before memory is planned, so that the plan counts them. `run` lets them go.
+        self._resident = ExitStack()
+        weights = sum(parameter.nbytes for parameter in model.parameters())
+        self._resident.enter_context(features_kept(graph, model.device, _COPIES_OF_WEIGHTS * weights))
         self._budget, self._replicas = Budget(self.state), Replicas(self.state, loader.seed)
         if setup.ranks.size > 1:
             self._meet(loader, watch or {})
@@ -162,7 +168,7 @@ class Session:
         state = self.state
         hooks = Hooks(state, [*self._own_callbacks(), *self._setup.callbacks, self._replicas])
         self._replicas.start()
-        with using(self._setup.backend), buffers.reusing(), ExitStack() as stack:
+        with using(self._setup.backend), buffers.reusing(), self._resident, ExitStack() as stack:
             for hook in reversed(hooks.by_name["on_train_end"]):  # each is called, even if another fails
                 stack.callback(hook, state)
             stack.callback(state.model.eval)
@@ -223,11 +229,9 @@ class Session:
         state, keeper = self.state, Keeper(self.state, self._records, hooks)
         epochs, skip = range(len(state.history), state.config.epoch_max), state.batch if state.in_epoch else 0
         with ExitStack() as stack:
-            feed = stack.enter_context(
-                self.loader.feed(
-                    state.model.hops, True, epochs, limit=self._limit, skip=skip, share=state.ranks.share
-                )
-            )
+            options: dict[str, Any] = {"limit": self._limit, "skip": skip, "share": state.ranks.share}
+            feed = self.loader.feed(state.model.hops, True, epochs, ahead=self._windows.ahead(), **options)
+            stack.enter_context(feed)
             stack.enter_context(self._validation.feeding())
             stack.enter_context(state.optimisation.freezing())
             if state.config.debug:  # under fp16, the loss scaler counts on gradients that overflow

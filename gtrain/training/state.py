@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -14,22 +14,9 @@ from gtrain.ranks import ALONE, Ranks
 from gtrain.training.config import LIMITS, TrainConfig
 from gtrain.training.optimisation import Optimisation
 from gtrain.training.stopping import Stopper
+from gtrain.training.tally import Tally
 
 _PLAIN = ("epoch", "batch", "step", "seconds", "history", "row", "scores", "extra", "validated_step")
-
-
-@dataclass
-class Tally:
-    """Sums over the nodes of a window, or of an epoch so far."""
-
-    loss: float = 0.0
-    correct: int = 0
-    count: int = 0
-
-    def add(self, other: "Tally") -> None:
-        self.loss += other.loss
-        self.correct += other.correct
-        self.count += other.count
 
 
 @dataclass(eq=False)
@@ -46,7 +33,7 @@ class State:
     step: int = 0  # optimiser steps done in the run
     seconds: float = 0.0  # of training and validation, over all resumptions
     current: Batch | None = None  # set during the batch hooks
-    loss: float | None = None  # the mean over the last batch that had labels
+    latest: Tally = field(default_factory=Tally)  # of the last batch that had labels
     scores: dict[str, float] = field(default_factory=dict)  # of the last validation
     row: dict[str, Any] = field(default_factory=dict)  # this epoch's line of the history, as it grows
     history: list[dict[str, Any]] = field(default_factory=list)
@@ -66,6 +53,11 @@ class State:
     def share_stop(self) -> None:
         """Let one rank's reason to stop be that of all."""
         self.stop_reason = next(filter(None, self.ranks.gather("the stop decision", self.stop_reason)), None)
+
+    @property
+    def loss(self) -> float | None:
+        """The mean over the last batch that had labels. Reading it waits for a GPU."""
+        return self.latest.loss / self.latest.count if self.latest.count else None
 
     @property
     def rank(self) -> int:
@@ -98,7 +90,7 @@ class State:
         return {name: getattr(self, name) for name in _PLAIN} | {
             "stop_reason": self.stop_reason,
             "limits": self._limits(),
-            "tally": asdict(self.tally),
+            "tally": self.tally.saved(),
             "stopper": {name: getattr(self.stopper, name) for name in ("best", "best_epoch", "stale")},
             "weights": dict(self.model.state_dict()),
             "best_weights": self.best_weights,

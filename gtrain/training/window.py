@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from gtrain.graph.batch import Batch
+from gtrain.graph.batch import Ahead, Batch, targets
 from gtrain.inference.metrics import decide
-from gtrain.kernels import buffers
+from gtrain.kernels import buffers, transfer
+from gtrain.models.sending import Sender
+from gtrain.training import touched
 from gtrain.training.callbacks import Hooks
 from gtrain.training.hardware import DTYPES
 from gtrain.training.memory import Budget
 from gtrain.training.objective import Objective
 from gtrain.training.replicas import Replicas
-from gtrain.training.state import State, Tally, random_state, set_random_state
+from gtrain.training.state import State, random_state, set_random_state
+from gtrain.training.tally import Tally
 from gtrain.training.transforms import make_transform
 
 
@@ -34,6 +36,20 @@ class Windows:
         self._state, self._objective, self._precision, self._budget = state, objective, precision, budget
         self._transform, self._replicas = make_transform(state.config, state.model), replicas
         self._started = self._ended = 0  # the last batches that the hooks have heard of
+        self._remote = transfer.is_remote(state.model.device)
+        # Users' transforms draw from torch's generator, which only the training thread may do.
+        self._sent_ahead = self._remote and not state.config.transforms
+
+    def ahead(self) -> Ahead | None:
+        """Return what the feed of `gradient`'s batches must do to them."""
+        return (
+            Sender(self._state.model, True, self._transform, self._is_whole).ahead
+            if self._sent_ahead
+            else None
+        )
+
+    def _is_whole(self, batch: Batch) -> bool:
+        return (limit := self._state.batch_bytes) is None or self._budget.size(batch) <= limit
 
     def gradient(self, window: Sequence[Batch], hooks: Hooks) -> Tally:
         """Leave the gradient in the parameters, ready for the step. After an error, nothing has changed."""
@@ -60,14 +76,15 @@ class Windows:
         """Return None after a failed allocation. By then the error no longer holds its tensors."""
         try:
             with self._replicas.drawing_apart():
-                return self._accumulate([*map(self._transform, window)], hooks)
+                changed = window if self._sent_ahead else [self._transform(batch, None) for batch in window]
+                return self._accumulate(changed, hooks)
         except (MemoryError, RuntimeError) as error:
             if not buffers.is_out_of_memory(error) or not self._budget.can_halve:
                 raise
         return None
 
-    def _accumulate(self, window: list[Batch], hooks: Hooks) -> tuple[Tally, float]:
-        state, tally = self._state, Tally()
+    def _accumulate(self, window: Sequence[Batch], hooks: Hooks) -> tuple[Tally, float]:
+        state, tally, members = self._state, Tally(), []
         count = sum(batch.loss_count for batch in window)
         for place, batch in zip(range(state.batch, state.batches)[state.ranks.share], window, strict=False):
             state.batch, state.current, own = place, batch, Tally()
@@ -76,34 +93,38 @@ class Windows:
                 hooks("on_batch_start")
             for part in self._budget.parts(batch):
                 own.add(self._backward(part, count))
+                if self._remote:
+                    members.append(touched.members_of(part.inputs))
             if own.count:
-                state.loss = own.loss / own.count
+                state.latest = own
             tally.add(own)
             state.batch += 1
             if state.batch > self._ended:
                 self._ended = state.batch
                 hooks("on_batch_end")
         state.current = None
+        touched.merge_rows(state.model, members)
         return tally, count
 
     def _backward(self, batch: Batch, window_count: float) -> Tally:
         logits, labels, total = self._forward(batch)
-        if not math.isfinite(loss := total.item()):
+        checks_now = not self._remote or self._state.config.debug
+        if checks_now and not math.isfinite(loss := total.item()):
             raise FloatingPointError(f"The loss is {loss}.")
         self._state.optimisation.backward(total / window_count)
         right = decide(logits, batch.graph.multi_label) == labels
-        return Tally(loss, int(right.reshape(len(labels), -1).all(dim=1).sum()), len(labels))
+        correct = right.reshape(len(labels), -1).all(dim=1).sum()
+        if not self._remote:
+            return Tally(loss, int(correct), len(labels))
+        sums = torch.stack([total.detach().double(), correct.double()])
+        return Tally.on_device(self._state.batch + 1, sums, len(labels))
 
     def _forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        model, rows = self._state.model, np.flatnonzero(batch.scored)
-        device = model.device
+        model, device = self._state.model, self._state.model.device
         with torch.autocast(device.type, DTYPES[self._precision], enabled=self._precision != "fp32"):
-            logits = model(batch.to(device))
-        logits = logits.float().index_select(0, torch.from_numpy(rows).to(device))
-        labels = torch.from_numpy(batch.labels[rows]).to(device)
-        weights = (
-            None if batch.loss_weights is None else torch.from_numpy(batch.loss_weights[rows]).to(device)
-        )
+            logits = model(batch)
+        rows, labels, weights = targets(batch, device)
+        logits = logits.float().index_select(0, rows)
         return logits, labels, self._objective.total(logits, labels, weights)
 
     def rehearse(self, batch: Batch) -> None:
@@ -111,7 +132,7 @@ class Windows:
         model, undo, mode = self._state.model, self._undoing()[0], self._state.model.training
         try:
             model.train()
-            if (changed := self._transform(batch)).scored.any():
+            if (changed := self._transform(batch, None)).scored.any():
                 self._forward(changed)[2].requires_grad_().backward()
         finally:
             model.train(mode)
