@@ -41,7 +41,9 @@ def resolve_with(acting: Sequence[Rule], given: Mapping[str, Any], graph: Graph)
         "train": config.train.model_copy(update={"epoch_min": config.train.least_epochs}),
     }
     if find_layer(config.model.name).reads_edges:
-        chosen["sampler"] = config.sampler.resolved(graph, config.model.layers)
-        if evaluator := config.eval_sampler or chosen["sampler"].evaluator():
+        sampler = config.sampler.resolved(graph, config.model.layers)
+        if not config.train.find_batch_size:  # which resolves it for each size that it tries
+            chosen["sampler"] = sampler
+        if evaluator := config.eval_sampler or sampler.evaluator():
             chosen["eval_sampler"] = evaluator.resolved(graph, config.model.layers)
     return config.model_copy(update=chosen)

@@ -114,12 +114,10 @@ def _inputs(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
     shown = asked.model.label_inputs
     if "label_inputs" not in asked.model.model_fields_set and (shown := many and not asked.data.inductive):
         yield Rule("many labels", {"model.label_inputs": True})
-    wants_embeddings = "embeddings" in asked.model.model_fields_set or bool(asked.train.groups)
     if featureless and len(graph.node_types) > 1:
-        model = {"target_embeddings": False, "embedding_deviation": 0.5}
-        yield Rule("targets known only through other types", _section("model", model))
-    elif featureless and shown and many and not wants_embeddings:
-        yield Rule("labels in place of features", {"model.target_embeddings": False})
+        yield Rule("targets known only through other types", {"model.embeddings": "non_target"})
+    elif featureless and shown and many and not asked.train.groups:  # a group may be for the embeddings
+        yield Rule("labels in place of features", {"model.embeddings": "non_target"})
 
 
 def _regularisation(traits: Traits, asked: RunConfig) -> Iterator[Rule]:

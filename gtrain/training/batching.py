@@ -45,7 +45,7 @@ def batch_limit(config: TrainConfig, loader: Loader, hops: int) -> int | None:
     return min(count // size, config.max_batches or count)
 
 
-def with_largest_batches(loader: Loader, fits: Callable[[Loader], bool]) -> Loader:
+def with_largest_batches(loader: Loader, hops: int, fits: Callable[[Loader], bool]) -> Loader:
     """Double the batch size until it does not fit, and then close in to within a tenth."""
     if "batch_size" not in type(loader.sampler).model_fields:
         raise InputError("train.find_batch_size needs a sampler that has a sampler.batch_size. Remove it.")
@@ -53,14 +53,15 @@ def with_largest_batches(loader: Loader, fits: Callable[[Loader], bool]) -> Load
     good, bad = 0, most + 1
     while bad > max(good + 1, good * _CLOSE_ENOUGH) or good < most < bad:
         size = min(max(2 * good, 64), most) if bad > most else (good + bad) // 2
-        good, bad = (size, bad) if fits(_resized(loader, size)) else (good, size)
+        good, bad = (size, bad) if fits(_resized(loader, hops, size)) else (good, size)
     if not good:
         raise InputError("Not even sampler.batch_size=1 fits. Raise memory, or sample fewer neighbours.")
     logging.getLogger("gtrain").info(f"The largest batches that fit: sampler.batch_size={good}.")
-    return _resized(loader, good)
+    return _resized(loader, hops, good)
 
 
-def _resized(loader: Loader, size: int) -> Loader:
+def _resized(loader: Loader, hops: int, size: int) -> Loader:
     sampler = loader.sampler.model_copy(update={"batch_size": size})
+    sampler = sampler.resolved(loader.graph, hops) if hops else sampler  # other keys may follow the size
     options = {"seed": loader.seed, "inductive": loader.inductive, **dict(loader._config)}
     return Loader(loader.graph, sampler, loader.nodes, **options)

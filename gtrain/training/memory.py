@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from gtrain.errors import InputError
 from gtrain.graph.batch import Batch
+from gtrain.kernels import resident, transfer
 from gtrain.kernels.jit import Array
 from gtrain.kernels.sparse import SparseMatrix
-from gtrain.training import usage
-from gtrain.training.groups import embedding_tables
+from gtrain.memory import mib
+from gtrain.training import reserves, usage
 from gtrain.training.splitting import part_of
 from gtrain.training.state import State
 
@@ -27,6 +29,7 @@ _SPREAD = 1.1  # other batches are a little larger than the first
 _PLENTY = 16  # with so many times a batch's size free, nothing is measured
 _STILL_FITS = 0.8  # a limit from before is kept if the one found now is this much of it, so that runs repeat
 _MOST_OVERLAP = 5
+_COPIES_ON_A_DEVICE = 3
 
 _SPLIT = "Batches that do not fit in memory are split by output nodes, and their gradients added."
 _INEXACT = (
@@ -35,7 +38,7 @@ _INEXACT = (
 )
 _OVERLAP = (
     f"The parts share so many neighbours that a split batch is over {_MOST_OVERLAP} times the work. "
-    "More memory, fewer neighbours or sampler.name=cluster would be faster."
+    "Smaller batches from the sampler would be faster."
 )
 
 
@@ -83,7 +86,7 @@ class Budget:
         self._ceiling = min(self._memory or 1 << 62, capacity)
         if batch is None:
             return Plan(0, self._ceiling)
-        waiting = in_flight * _structure_bytes(batch) if self._device.type == "cpu" else 0
+        waiting = in_flight * _waiting_bytes(batch, self._device)
         room = self._ceiling - usage.used(self._device) - self._reserved() - waiting
         outputs, size = np.flatnonzero(batch.scored), self.size(batch)
         if self._memory is None and room > _PLENTY * size:
@@ -91,18 +94,20 @@ class Budget:
         with usage.Meter():
             rehearse(part_of(batch, outputs[:1]))  # loads the kernels, which take memory too
         usage.give_back(self._device)
-        used = usage.used(self._device)
-        if (room := self._ceiling - used - self._reserved() - waiting) <= 0:
+        used, first = usage.used(self._device), self.size(part_of(batch, outputs[:1]))
+        fixed = used + self._reserved() + waiting
+        if (room := self._ceiling - fixed) <= _MARGIN * first:
             raise NoRoomError(
-                f"Training does not fit in {self._name()}: {_mib(used)} are in use with the graph loaded, "
-                f"training the weights needs {_mib(self._reserved())} more, and waiting batches "
-                f"{_mib(waiting)}. Raise memory, or lower model.hidden or sampler.batch_size."
+                f"Training does not fit in {self._name()}. It needs {mib(fixed + _MARGIN * first)} at least, "
+                f"and about {mib(fixed + _MARGIN * _SPREAD * size)} to keep its batches whole: {mib(used)} "
+                f"are in use, training the weights adds {mib(self._reserved())}, and waiting batches "
+                f"{mib(waiting)}. Raise memory, or lower model.hidden or the size of the sampler's batches."
             )
         cost = _MARGIN * self._measure(batch, outputs, room, rehearse)
         return Plan(size, max(int(room / cost), 1), cost, measured=True)
 
     def _measure(self, batch: Batch, outputs: Array, room: int, rehearse: Callable[[Batch], None]) -> float:
-        count, cost = 1, float(_PLENTY)
+        count, cost, dense = 1, float(_PLENTY), reserves.weight_bytes(self._state.model)[0]
         while True:
             larger = min(4 * count, len(outputs))
             part = part_of(batch, outputs[:larger])
@@ -112,32 +117,15 @@ class Budget:
                 rehearse(part)
             usage.give_back(self._device)
             # The weights' gradients do not grow with the batch, and are reserved.
-            count, cost = larger, max(0.5, (meter.peak - 2 * self._weight_bytes()[0]) / self.size(part))
+            count, cost = larger, max(0.5, (meter.peak - 2 * dense) / self.size(part))
             if count == len(outputs):
                 return cost
 
-    def _weight_bytes(self) -> tuple[int, int]:
-        model = self._state.model
-        tables = sum(table.nbytes for table in embedding_tables(model))
-        return sum(parameter.nbytes for parameter in model.parameters()) - tables, tables
-
     def _reserved(self) -> int:
-        """Two moments and the best weights; for dense weights, a gradient and its next addend too."""
-        dense, tables = self._weight_bytes()
-        copies = 3 + 2 * bool(self._state.optimisation.average)
-        return copies * (dense + tables) + 2 * dense + _SLACK
-
-    def check_inference(self, nodes: int) -> None:
-        room = self._ceiling - usage.used(self._device) - self._reserved()
-        widths = sorted(layer.outputs for layer in self._stages)[-2:]
-        if self._device.type == "cpu" and (needed := 4 * nodes * sum(widths)) > room:
-            log.warning(
-                f"Exact inference holds two layers for all nodes, up to {_mib(needed)}, and "
-                f"{self._name()} leaves {_mib(room)}. It may go over."
-            )
+        return reserves.reserved(self._state.model, self._state.config) + _SLACK
 
     def _name(self) -> str:
-        return f"memory={_mib(self._ceiling)}" if self._ceiling == self._memory else "the free memory"
+        return f"memory={mib(self._ceiling)}" if self._ceiling == self._memory else "the free memory"
 
     def adopt(self, plan: Plan, earlier: int | None) -> None:
         """`earlier` is the limit that was asked for, or that this run had before it was resumed."""
@@ -173,7 +161,7 @@ class Budget:
             usage.give_back(self._device)
             if usage.used(self._device) + needed > self._ceiling and self._last_outputs == 1:
                 raise InputError(
-                    f"A single output node's neighbourhood needs about {_mib(needed)}, which "
+                    f"A single output node's neighbourhood needs about {mib(needed)}, which "
                     f"{self._name()} does not leave. Raise memory, or sample fewer neighbours."
                 )
 
@@ -198,17 +186,25 @@ class Budget:
         notes[_OVERLAP] = size > _MOST_OVERLAP * share * self.size(batch)
         for note in [note for note, applies in notes.items() if applies and note not in self._told]:
             self._told.add(note)
-            log.log(logging.INFO if note is _SPLIT else logging.WARNING, note)
+            log.log(logging.INFO if note is _SPLIT else logging.WARNING, note + self._advice(note, batch))
+
+    def _advice(self, note: str, batch: Batch) -> str:
+        lacking = (_SPREAD * self.size(batch) - self._plan.limit) * self._plan.cost
+        if note is _INEXACT or not self._plan.measured or lacking <= 0:
+            return ""
+        return f" About {mib(self._ceiling + lacking)} of memory would keep them whole."
 
 
-def _structure_bytes(batch: Batch) -> int:
+def _waiting_bytes(batch: Batch, device: torch.device) -> int:
+    """On a GPU a waiting batch has its matrices and their transposes, and the features that were sent."""
     arrays = [a for b in batch.blocks for a in (b.nodes, b.indptr, b.indices, b.edges, b.scale)]
+    sent = 0
     for part in batch.inputs.types:
         arrays += [part.places, part.members]
-        if part.features is not None and isinstance(table := part.features.table, SparseMatrix):
+        table = None if part.features is None else part.features.table
+        if isinstance(table, SparseMatrix):
             arrays += [table.indptr, table.indices, table.values]
-    return sum(array.nbytes for array in arrays if array is not None)
-
-
-def _mib(size: float) -> str:
-    return f"{size / 2**20:,.0f}MiB"
+        elif table is not None and resident.copy_of(table, device) is table:
+            sent += len(part.members) * table.shape[1] * table.itemsize
+    size = sum(array.nbytes for array in arrays if array is not None)
+    return _COPIES_ON_A_DEVICE * size + sent if transfer.is_remote(device) else size

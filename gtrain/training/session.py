@@ -90,11 +90,12 @@ class Session:
         self._windows = Windows(
             self.state, Objective(config, graph, loader.nodes), self._precision, self._budget, self._replicas
         )
-        self.loader = batching.with_largest_batches(loader, self._fits) if config.find_batch_size else loader
+        if config.find_batch_size:
+            loader = batching.with_largest_batches(loader, model.hops, self._fits)
+        self.loader = loader
         self._limit = batching.batch_limit(config, self.loader, model.hops)
         self._plan = self._found if config.find_batch_size else self._plan_memory(self.loader)
         self._budget.adopt(self._plan, config.batch_bytes)
-        self._budget.check_inference(graph.num_nodes)
         self._records: Records | None = None
 
     def _meet(self, loader: Loader, watch: Mapping[str, Any]) -> None:

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from gtrain import memory
-from gtrain.kernels import buffers
+from gtrain.kernels import buffers, resident, transfer
 
 
 def used(device: torch.device) -> int:
@@ -26,8 +26,8 @@ def capacity(device: torch.device, sharers: int = 1) -> int:
 
 
 def bounded(limit: int | None, device: torch.device) -> AbstractContextManager[None]:
-    """Put the `memory` setting in force on the host, unless it is the bound of a GPU."""
-    return memory.bounded(limit if device.type == "cpu" else None)
+    """Put the `memory` setting in force on the host, or on a GPU."""
+    return resident.bounded(limit) if transfer.is_remote(device) else memory.bounded(limit)
 
 
 def give_back(device: torch.device) -> None:

@@ -56,7 +56,7 @@ def test_defaults_hold_on_a_hard_graph(graph, score, least, tmp_path):
         (planted(), {"sampler.name": "full", "model.name": "sage", "model.label_inputs": True}),
         (planted(train=15), {"model.name": "gcn", "model.label_inputs": False, "train.weight_decay": 5e-4}),
         (planted(alike=0), {"model.name": "sage", "model.layers": 5, "model.norm": "batch"}),
-        (planted(features=False), {"model.label_inputs": True, "model.target_embeddings": False}),
+        (planted(features=False), {"model.label_inputs": True, "model.embeddings": "non_target"}),
         (planted(shares=(4, 1)), {"train.monitor": "loss", "train.class_weights": None}),
         (planted(nodes=2000, shares=(40, 1, 1)), {"train.monitor": "macro_f1"}),
         (planted(shares=(40, 1)), {"train.monitor": "loss"}),
@@ -92,7 +92,7 @@ def test_what_the_user_sets_wins_and_is_not_explained():
         (planted(shares=(4, 1)), {"train.monitor_mode": "max"}, "train.monitor", "accuracy"),
         (planted(shares=(4, 1)), {"train.class_weights": "balanced"}, "train.monitor", "balanced_accuracy"),
         (planted(shares=(40, 1)), {"train.loss": "torch:mul"}, "train.class_weights", None),
-        (planted(features=False), {"model.embeddings": True}, "model.target_embeddings", True),
+        (planted(features=False), {"model.embeddings": "all"}, "model.embeddings", "all"),
         (planted(), {"model": "mlp"}, "final.correct_and_smooth", False),
     ],
 )

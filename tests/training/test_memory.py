@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from gtrain import Callback, InputError, Trainer
+from gtrain import Callback, InputError, Trainer, train
 from gtrain.dataloaders import FullSampler, Loader, NeighborSampler
 from gtrain.dataloaders.registry import SAMPLERS
+from gtrain.experiments.config import read_toml
 from gtrain.experiments.run import start
 from gtrain.memory import bound
 from gtrain.training import memory, usage
@@ -158,7 +159,7 @@ def test_without_a_budget_the_free_memory_is_one(steady, monkeypatch):
 
 
 def test_a_budget_that_is_already_spent_is_refused():
-    with pytest.raises(InputError, match=r"does not fit in memory=64MiB: .*MiB are in use"):
+    with pytest.raises(InputError, match=r"does not fit in memory=64MiB. It needs .*MiB at least, .* in use"):
         fit(memory="64MiB")
 
 
@@ -173,7 +174,14 @@ def test_the_largest_batch_size_that_fits_is_found(steady, caplog):
     assert 8 < found[0] < found[1] == len(graph.splits["train"])
     assert "are split" not in caplog.text
     fit(graph, memory=IN_USE + (2 << 20), sampler=NeighborSampler(batch_size=int(1.6 * found[0])), **options)
-    assert "are split" in caplog.text
+    assert "are split" in caplog.text and "of memory would keep them whole" in caplog.text
+
+
+def test_keys_that_follow_the_batch_size_follow_the_one_found(tmp_path):
+    graph, options = plain_graph(), {"find_batch_size": True, "epoch_max": 1}
+    train(graph, out=tmp_path, sampler="ladies", train=options, final={"baselines": False})
+    sampler = read_toml(tmp_path / "config.toml")["sampler"]
+    assert sampler["layer_size"] == 4 * sampler["batch_size"] == 4 * len(graph.splits["train"])
 
 
 def test_nothing_is_kept_from_one_epoch_to_the_next(tmp_path):
