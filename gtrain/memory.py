@@ -31,6 +31,7 @@ _MARGIN = 1.02  # on an amount that is quoted, since no two starts of a process 
 _OTHER_SCRATCH = "Free some space, or set GTRAIN_SCRATCH to a folder on another disk."
 
 _bounds: list[int] = []  # not a context variable: memory is the process's, whichever thread takes it
+_reserves: list[int] = []
 
 
 @contextmanager
@@ -41,6 +42,16 @@ def bounded(limit: int | None) -> Iterator[None]:
         yield
     finally:
         _bounds.remove(bound)
+
+
+@contextmanager
+def reserved(size: int) -> Iterator[None]:
+    """Keep arrays from filling room that work still to come must have."""
+    _reserves.append(size)
+    try:
+        yield
+    finally:
+        _reserves.remove(size)
 
 
 def bound() -> int | None:
@@ -87,7 +98,7 @@ def fits(size: int) -> bool:
 
 
 def _most_held() -> float:
-    return min(_SHARE_OF_ROOM * (left := room()), left - WORK)
+    return min(_SHARE_OF_ROOM * (left := room() - sum(_reserves)), left - WORK)
 
 
 def need(size: int, what: str) -> None:

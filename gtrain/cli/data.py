@@ -37,7 +37,7 @@ def import_command(
     check_free(out := out.expanduser())
     with bounded(limit):
         if like is None:
-            graph = load(data, LabelsOptional(**options))
+            graph = load(data, LabelsOptional(**options), out)
             if not graph.labelled.any():
                 console.say(
                     "No node has a label, so this store cannot be trained on. --label names the column.",

@@ -81,15 +81,24 @@ class _Runs:
 def join_edges(
     lists: Sequence[EdgeList], type_starts: Array, *, directed: bool, like: Sequence[Relation] | None = None
 ) -> Adjacency:
-    size = sum(len(edges.src) for edges in lists) * (1 if directed else 2)
-    runs = _Runs(size, any(edges.weight is not None for edges in lists), type_starts)
-    joined = [_Joined(edges.relation, runs.add(edges)) for edges in lists]
     plain = len(lists) == 1 and len(type_starts) == 2
+    size = sum(len(edges.src) for edges in lists) * (1 if directed else 2)
+    weighted = any(edges.weight is not None for edges in lists)
+    _check_scratch(size, weighted, typed=not plain)
+    runs = _Runs(size, weighted, type_starts)
+    joined = [_Joined(edges.relation, runs.add(edges)) for edges in lists]
     if not directed:
         joined = [given._replace(more=runs.add_turned(given.relation, given.run)) for given in joined]
         if not plain:
             joined = _with_reverses(joined, runs) if like is None else list(_reversed_like(joined, like))
     return _rows(joined, runs, larger=plain)
+
+
+def _check_scratch(edges: int, weighted: bool, *, typed: bool) -> None:
+    """Each array that is made later checks for itself, but a refusal is better before the sorting."""
+    work, rows = edges * (8 + 4 * weighted), edges * 4 * (1 + weighted + typed)
+    if not memory.fits(work):
+        memory.check_scratch(work + (0 if memory.fits(rows) else rows), "Sorting the edges")
 
 
 def _reverse(relation: Relation) -> Relation:

@@ -78,9 +78,13 @@ def save_array(folder: Path, name: str, array: Array) -> None:
             stream.write(np.ascontiguousarray(array[part]).reshape(-1).data)
 
 
+def id_arrays(name: str, ids: Ids) -> dict[str, Array]:
+    return dict(zip((f"{name}.offsets", f"{name}.text"), ids.to_arrays(), strict=True))
+
+
 def save_ids(folder: Path, name: str, ids: Ids) -> None:
-    for part, array in zip(("offsets", "text"), ids.to_arrays(), strict=True):
-        save_array(folder, f"{name}.{part}", array)
+    for file, array in id_arrays(name, ids).items():
+        save_array(folder, file, array)
 
 
 def open_ids(folder: Path, name: str, count: int) -> Ids:

@@ -3,9 +3,10 @@
 Opening one maps those files and copies nothing. Users' names are in the manifest, never in file names.
 """
 
+import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from gtrain import memory
 from gtrain.errors import InputError
 from gtrain.graph import mapped
+from gtrain.graph.arrays import to_features
+from gtrain.graph.build import Nodes, RawGraph
 from gtrain.graph.graph import Graph, NodeType, Relation
 from gtrain.graph.ids import Ids
 from gtrain.graph.splits import SPLITS
+from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 
 FORMAT, MANIFEST = 1, "store.json"
+_WAY_OUT = "Free some space, or give another --out."
 _STORED_AS = {"float32": np.float32, "float16": np.float16, "bfloat16": np.int16}  # numpy has no bfloat16
 
 
@@ -32,36 +38,68 @@ def is_store(path: Path) -> bool:
 def check_free(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not empty. Give another --out, or remove it.")
+    if not (above := _existing(folder.resolve().parent)).is_dir() or not os.access(above, os.W_OK):
+        raise InputError(f"{folder} cannot be written, as {above} is no writable folder. Give another --out.")
+
+
+def check_room_for(raw: RawGraph, folder: Path, *, directed: bool) -> None:
+    """Refuse a store for which there is no room, before its edges are known exactly."""
+    fixed = sum(array.nbytes for _, array in _node_arrays(raw.nodes)) + raw.labels.nbytes
+    fixed += 8 * sum(nodes.count for nodes in raw.nodes) + sum(part.nbytes for part in raw.splits.values())
+    weighted, typed = any(e.weight is not None for e in raw.edges), len(raw.nodes) + len(raw.edges) > 2
+    given = sum(np.size(e.src) for e in raw.edges) * 4 * (1 + weighted + typed)
+    if fixed + given > shutil.disk_usage(above := _existing(folder.resolve())).free:
+        memory.check_disk(above, fixed + given * (1 if directed else 2), "The store", _WAY_OUT)
 
 
 def write_store(graph: Graph, folder: Path) -> None:
     """The store appears whole or not at all."""
     check_free(folder := folder.resolve())
+    arrays, above = dict(_arrays(graph)), _existing(folder.parent)
+    memory.check_disk(above, sum(array.nbytes for array in arrays.values()), "The store", _WAY_OUT)
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        aside = Path(tempfile.mkdtemp(".partial", f".{folder.name}.", folder.parent))
+        aside = Path(tempfile.mkdtemp(".partial", f".{folder.name}.", above))
     except OSError as error:
         raise InputError(f"{folder} cannot be written ({error.strerror}). Give another --out.") from None
     try:
         (inner := aside / "store").mkdir()  # with the user's permissions, which mkdtemp does not give
-        _write(graph, inner)
+        for name, array in arrays.items():
+            mapped.save_array(inner, name, array)
+        splits = {name: len(nodes) for name, nodes in graph.splits.items()}
+        mapped.save_manifest(inner / MANIFEST, FORMAT, describe(graph) | {"splits": splits})
+        folder.parent.mkdir(parents=True, exist_ok=True)
         inner.replace(folder)
     finally:
         shutil.rmtree(aside)
 
 
-def _write(graph: Graph, folder: Path) -> None:
-    names = ("indptr", "indices", "edge_relations", "edge_weights", "labels")
-    for name, array in {**{name: getattr(graph, name) for name in names}, **graph.splits}.items():
-        if array is not None:
-            mapped.save_array(folder, name, array)
-    for number, node_type in enumerate(graph.node_types):
+def _existing(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if place.exists())
+
+
+def _arrays(graph: Graph) -> Iterator[tuple[str, Array]]:
+    """Yield each array with the name of its file."""
+    for name in ("indptr", "indices", "edge_relations", "edge_weights", "labels"):
+        if (array := getattr(graph, name)) is not None:
+            yield name, array
+    yield from graph.splits.items()
+    yield from _node_arrays(graph.node_types)
+
+
+def _node_arrays(node_types: Sequence[NodeType | Nodes]) -> Iterator[tuple[str, Array]]:
+    for number, node_type in enumerate(node_types):
         if node_type.ids is not None:
-            mapped.save_ids(folder, f"{number}.ids", Ids.of(node_type.ids))
-        if node_type.features is not None:
-            _write_features(node_type.features, folder, f"{number}.features")
-    splits = {name: len(nodes) for name, nodes in graph.splits.items()}
-    mapped.save_manifest(folder / MANIFEST, FORMAT, describe(graph) | {"splits": splits})
+            yield from mapped.id_arrays(f"{number}.ids", Ids.of(node_type.ids)).items()
+        if node_type.features is None:
+            continue
+        if isinstance(table := to_features(node_type.features, "The features").table, SparseMatrix):
+            for part in ("indptr", "indices", "values"):
+                yield f"{number}.features.{part}", getattr(table, part)
+        else:
+            yield (
+                f"{number}.features",
+                (table.view(torch.int16) if table.dtype == torch.bfloat16 else table).numpy(),
+            )
 
 
 def describe(graph: Graph) -> dict[str, Any]:
@@ -88,17 +126,6 @@ def _describe_type(node_type: NodeType) -> dict[str, Any]:
         "width": 0 if table is None else int(table.shape[1]),
         "encoders": list(node_type.encoders),
     }
-
-
-def _write_features(features: Rows, folder: Path, name: str) -> None:
-    if isinstance(table := features.table, SparseMatrix):
-        for part in ("indptr", "indices", "values"):
-            mapped.save_array(folder, f"{name}.{part}", getattr(table, part))
-    else:
-        table = table if features.index is None else table[features.index]
-        mapped.save_array(
-            folder, name, (table.view(torch.int16) if table.dtype == torch.bfloat16 else table).numpy()
-        )
 
 
 def open_store(folder: Path) -> Graph:

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from gtrain import memory
 from gtrain.errors import InputError, unknown
 from gtrain.graph.arrays import to_numpy, to_scipy
 from gtrain.graph.build import Edges, Nodes, RawGraph
+from gtrain.graph.pieces import distinct, first_where, pieces_of, rows_of_entries
 
 _SPLIT_KEYS = {
     f"{spelling}_{form}": split
@@ -61,19 +63,25 @@ def read_edges(arrays: Mapping[str, Any]) -> tuple[Any, Any, Any, int | None]:
             raise InputError(
                 f"{other} cannot be matched to the entries of a matrix. Give edge_index as pairs."
             )
-    matrix = _to_coo(arrays[key], key)
-    src, dst = (matrix.row, matrix.col) if key == "adj" else (matrix.col, matrix.row)
-    return src, dst, None if (matrix.data == 1).all() else matrix.data, max(matrix.shape)
+    rows, columns, values, size = _entries(arrays[key], key)
+    src, dst = (rows, columns) if key == "adj" else (columns, rows)
+    return src, dst, values if first_where(values, lambda some: some != 1) else None, size
 
 
-def _to_coo(value: Any, key: str) -> Any:
+def _entries(value: Any, key: str) -> tuple[Any, Any, Any, int]:
+    """Return the row, column and value of each entry of a matrix, and its larger side."""
     from scipy.sparse import coo_array
 
     matrix = to_scipy(value)
     matrix = to_numpy(value, key) if matrix is None else matrix
     if matrix.ndim != 2:
         raise InputError(f"{key} has the shape {matrix.shape}. Give a matrix with a row and a column a node.")
-    return coo_array(matrix)
+    if (form := getattr(matrix, "format", None)) in ("csr", "csc"):
+        ends = rows_of_entries(matrix.indptr), matrix.indices[: matrix.nnz]
+        rows, columns = ends if form == "csr" else ends[::-1]
+        return rows, columns, matrix.data[: matrix.nnz], max(matrix.shape)
+    matrix = matrix if form == "coo" else coo_array(matrix)
+    return matrix.row, matrix.col, matrix.data, max(matrix.shape)
 
 
 def _by_relation(edges: Edges, types: Any) -> list[Edges]:
@@ -81,11 +89,22 @@ def _by_relation(edges: Edges, types: Any) -> list[Edges]:
     for name, values in (("edge_type", types), ("edge_weight", weight)):
         if values is not None and len(values) != len(edges.src):
             raise InputError(f"{name} has {len(values)} entries, but there are {len(edges.src)} edges.")
-    order = np.argsort(types, kind="stable")
-    names, starts = np.unique(types[order], return_index=True)
+    names = distinct(types)
+    sizes = np.zeros(len(names), np.int64)
+    for part in pieces_of(types):
+        sizes += np.bincount(names.searchsorted(types[part]), minlength=len(names))
+    given = [edges.src, edges.dst, *([] if weight is None else [weight])]
+    grouped, free = [memory.zeros(len(types), array.dtype) for array in given], np.cumsum(sizes) - sizes
+    for part in pieces_of(types):
+        order = np.argsort(numbers := names.searchsorted(types[part]), kind="stable")
+        counts = np.bincount(numbers, minlength=len(names))
+        places = np.repeat(free - (np.cumsum(counts) - counts), counts) + np.arange(len(order))
+        free += counts
+        for array, out in zip(given, grouped, strict=True):
+            out[places] = array[part][order]
     return [
-        Edges(edges.src[part], edges.dst[part], None if weight is None else weight[part], str(name))
-        for name, part in zip(names, np.split(order, starts[1:]), strict=False)
+        Edges(*(array[stop - size : stop] for array in grouped), name=str(name))
+        for name, size, stop in zip(names, sizes, free, strict=True)
     ]
 
 

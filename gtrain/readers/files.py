@@ -12,12 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
+from gtrain import memory
 from gtrain.errors import InputError
 from gtrain.readers.progress import watched
 
 log = logging.getLogger("gtrain")
 
 _GZIP = b"\x1f\x8b"
+_AS_OBJECTS, _UNPACKED = 8, 4  # roughly, how many times its size a file takes as each
 _MARKS = {  # UTF-32's mark starts with UTF-16's, so it comes first
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -35,6 +37,12 @@ def need(folder: Path, name: str) -> Path:
     if (file := find(folder, name)) is None:
         raise InputError(f"{folder / name} is missing. Get a whole copy of the data.")
     return file
+
+
+def check_read_whole(*files: Path) -> None:
+    """Refuse files that are parsed into Python's objects, if those cannot be held."""
+    size = sum(file.stat().st_size * (_UNPACKED if file.suffix == ".gz" else 1) for file in files)
+    memory.need(_AS_OBJECTS * size, f"Reading {' and '.join(map(str, files))}")
 
 
 def suffix(file: Path) -> str:

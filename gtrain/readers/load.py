@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from gtrain.errors import InputError
@@ -35,12 +36,12 @@ def load_graph(data: Any = None, *, memory: int | str | None = None, **options: 
         return load(data, DataConfig(**options))
 
 
-def load(data: Any, config: DataConfig) -> Graph:
+def load(data: Any, config: DataConfig, store: Path | None = None) -> Graph:
     found, config, source = read_source(data, config)
     if isinstance(found, Graph):
         return _adjusted(found, config, source or "a loaded Graph")
     try:
-        return prepare(found, config)
+        return prepare(found, config, store)
     except InputError as error:
         raise InputError(f"{source}: {error}" if source else str(error)) from None
 

@@ -3,25 +3,42 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gtrain import memory
 from gtrain.errors import InputError
 from gtrain.graph.build import Nodes, RawGraph, build_graph, target_of, with_rows
 from gtrain.graph.extract import extract
 from gtrain.graph.graph import Graph
 from gtrain.graph.labels import check_classes, read_labels
-from gtrain.graph.splits import make_splits, split_by_time
+from gtrain.graph.splits import is_labelled, make_splits, split_by_time
+from gtrain.graph.store import check_room_for
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns import features
 from gtrain.readers.config import DataConfig
+from gtrain.readers.needs import check_memory, memory_to_build
 
 log = logging.getLogger("gtrain")
 
 
-def prepare(raw: RawGraph, config: DataConfig) -> Graph:
+def prepare(raw: RawGraph, config: DataConfig, store: Path | None = None) -> Graph:
+    """If the graph is meant for a `store`, too little disk for that is refused before edges are sorted."""
+    with memory.reserved(memory_to_build(raw, config, target_of(raw).count)):
+        raw = _with_splits(raw, config)
+        training = raw.labels, raw.splits["train"]
+        nodes = (_encoded(n, training if n.name == raw.target else None, config) for n in raw.nodes)
+        raw = extracted(replace(raw, nodes=[with_rows(n, config.feature_precision) for n in nodes]), config)
+        if store is not None:
+            check_room_for(raw, store, directed=config.directed)
+        return replace(build_graph(raw, directed=config.directed), options=config.changed())
+
+
+def _with_splits(raw: RawGraph, config: DataConfig) -> RawGraph:
     labels, classes = read_labels(raw.labels, raw.classes, target_of(raw).count)
+    check_memory(raw, config, int(np.count_nonzero(is_labelled(labels))))
     check_classes(len(classes))
     if len(classes) == 1 and labels.ndim == 1:
         raise InputError(f"The labels have only one class, {classes[0]!r}. Label some nodes of another.")
@@ -35,12 +52,7 @@ def prepare(raw: RawGraph, config: DataConfig) -> Graph:
             f"data.{idle[0]} changes nothing, as the data has a split. data.resplit=true draws another."
         )
     splits = make_splits(given, labels, config.split_plan())
-    nodes = [
-        _encoded(n, (labels, splits["train"]) if n.name == raw.target else None, config) for n in raw.nodes
-    ]
-    nodes = [with_rows(each, config.feature_precision) for each in nodes]
-    raw = extracted(replace(raw, nodes=nodes, labels=labels, classes=classes, splits=splits), config)
-    return replace(build_graph(raw, directed=config.directed), options=config.changed())
+    return replace(raw, labels=labels, classes=classes, splits=splits)
 
 
 def _idle_keys(given: Mapping[str, Any], config: DataConfig) -> list[str]:

@@ -13,7 +13,7 @@ from gtrain.graph.build import Edges, Nodes, RawGraph
 from gtrain.kernels.jit import Array
 from gtrain.readers.arrays import check_split_index
 from gtrain.readers.config import DataConfig
-from gtrain.readers.files import find, need, open_text
+from gtrain.readers.files import check_read_whole, find, need, open_text
 
 Places = dict[str, tuple[str, int]]  # a node's type, and its number within that type
 
@@ -30,6 +30,7 @@ def matches(path: Path) -> bool:
 
 def read(path: Path, config: DataConfig) -> RawGraph:
     check_split_index(config.split_index, 1)
+    check_read_whole(need(path, "node.dat"), need(path, "link.dat"))
     names = _names(find(path, "info.dat"))
     nodes, places = _nodes(need(path, "node.dat"), names)
     edges = _edges(need(path, "link.dat"), places, names)

@@ -1,5 +1,7 @@
 """One `.npz` file: CSR parts (Shchur et al. 2018), pairs and masks (Platonov et al. 2023), or PyG's."""
 
+import math
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,8 +11,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from gtrain import memory
 from gtrain.errors import InputError
 from gtrain.graph.build import RawGraph
+from gtrain.graph.mapped import read_header
+from gtrain.graph.pieces import converted, pieces_of
+from gtrain.kernels.jit import Array
 from gtrain.readers import arrays
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import reading
@@ -43,7 +49,9 @@ def read(path: Path, config: DataConfig) -> RawGraph:
         raise InputError(f"{path} holds both {file.name} and {others[0].name}. Give the file itself.")
     with open_npz(file) as stored:
         found = {key: stored[name] for name, key in _SPELLINGS.items() if name in stored}
-        found |= {key: _csr(stored, start) for start, key in _MATRICES.items() if f"{start}indptr" in stored}
+        found |= {
+            key: _compressed(stored, start) for start, key in _MATRICES.items() if f"{start}indptr" in stored
+        }
         ids, classes = _texts(stored, "node_names"), _texts(stored, "class_names")
         raw = arrays.read(found, config.split_index)
     if ids and len(set(ids)) == len(ids) == raw.nodes[0].count:
@@ -51,11 +59,40 @@ def read(path: Path, config: DataConfig) -> RawGraph:
     return replace(raw, classes=classes)
 
 
+class _Archive(Mapping[str, Array]):
+    """As numpy's reader of these files, but an array that does not fit in memory is unpacked to disk."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self._members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._members
+
+    def __getitem__(self, name: str) -> Array:
+        with self._archive.open(member := self._members[name]) as stream:
+            shape, fortran, dtype = read_header(stream)
+            if dtype.hasobject:
+                raise ValueError(f"{name} is a pickle, which gtrain does not run")
+            if math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
+                raise EOFError(f"{name} is not of the size that it states")
+            flat = memory.zeros(math.prod(shape), dtype)
+            for part in pieces_of(flat):
+                flat[part] = np.frombuffer(stream.read(flat[part].nbytes), dtype)
+        return flat.reshape(shape, order="F" if fortran else "C")
+
+
 @contextmanager
 def open_npz(file: Path) -> Iterator[Mapping[str, Any]]:
-    with reading(file), file.open("rb") as stream:
+    with reading(file), zipfile.ZipFile(file) as archive:
         try:
-            yield np.lib.npyio.NpzFile(stream, allow_pickle=False)
+            yield _Archive(archive)
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
         except (ValueError, KeyError, TypeError) as error:
@@ -67,15 +104,20 @@ def read_sparse(file: Path) -> Any:
     with open_npz(file) as stored:
         if len(stored) == 1:
             return next(iter(stored.values()))
-        matrix = scipy.sparse.load_npz(file)
-        if hasattr(matrix, "check_format"):
-            matrix.check_format()
-        return scipy.sparse.csr_array(matrix)
+        if (form := stored["format"].astype(str).item()) in ("csr", "csc"):
+            return _compressed(stored, "", form)
+        if form == "coo" and "row" in stored:
+            return scipy.sparse.coo_array(
+                (stored["data"], (stored["row"], stored["col"])), tuple(stored["shape"])
+            )
+        return scipy.sparse.csr_array(scipy.sparse.load_npz(file))
 
 
-def _csr(stored: Mapping[str, Any], start: str) -> Any:
-    parts = tuple(stored[start + part] for part in ("data", "indices", "indptr"))
-    matrix = scipy.sparse.csr_array(parts, tuple(stored[f"{start}shape"]))
+def _compressed(stored: Mapping[str, Any], start: str, form: str = "csr") -> Any:
+    data, indices, indptr = (stored[start + part] for part in ("data", "indices", "indptr"))
+    kind = np.result_type(indices, indptr, np.int32)  # or scipy would convert them, in memory
+    parts = data, converted(indices, kind), converted(indptr, kind)
+    matrix = getattr(scipy.sparse, f"{form}_array")(parts, tuple(stored[f"{start}shape"]))
     matrix.check_format()
     return matrix
 

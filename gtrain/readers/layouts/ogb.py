@@ -10,6 +10,7 @@ import pyarrow.csv
 
 from gtrain.errors import InputError, unknown
 from gtrain.graph.build import PLAIN_TYPE, Edges, Nodes, RawGraph
+from gtrain.graph.pieces import joined
 from gtrain.kernels.jit import Array
 from gtrain.readers.arrays import check_split_index
 from gtrain.readers.config import DataConfig
@@ -18,7 +19,8 @@ from gtrain.readers.layouts.npz import open_npz
 
 _JOINT = "___"  # between the source type, the relation and the destination type
 _SPLIT_FILES = {"train": "train.csv", "val": "valid.csv", "test": "test.csv"}
-_BLOCK = 1 << 24  # bytes
+_LONGEST_ROW = 1 << 24  # bytes
+_BLOCK = 1 << 20  # bytes; Arrow reads dozens of blocks ahead
 Parts = tuple[list[Nodes], list[Edges], dict[str, Array]]  # the last has the labels, by node type
 
 
@@ -154,12 +156,15 @@ def _optional(folder: Path, name: str) -> Array | None:
 
 def _numbers(file: Path, dtype: Any) -> Array:
     """Read a CSV file of numbers without a header, a block at a time. An empty float is NaN."""
-    if not (head := first_bytes(file, _BLOCK)).strip():
+    if not (head := first_bytes(file, _LONGEST_ROW)).strip():
         return np.empty((0, 1), dtype)
-    names = [str(number) for number in range(head.partition(b"\n")[0].count(b",") + 1)]
+    head = head.partition(b"\n")[0]
+    names = [str(number) for number in range(head.count(b",") + 1)]
     floats = dtype == np.float32
     options = (
-        pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK, use_threads=False),
+        pyarrow.csv.ReadOptions(
+            column_names=names, block_size=max(_BLOCK, 32 * len(names)), use_threads=False
+        ),
         pyarrow.csv.ParseOptions(ignore_empty_lines=not floats or len(names) > 1),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.from_numpy_dtype(dtype)), null_values=[""] if floats else []
@@ -167,12 +172,11 @@ def _numbers(file: Path, dtype: Any) -> Array:
     )
     with open_bytes(file, progress=True) as stream:
         try:
-            blocks = [
+            return joined(
                 np.column_stack([column.to_numpy(zero_copy_only=False) for column in batch.columns])
                 for batch in pyarrow.csv.open_csv(stream, *options)
-            ]
+            )
         except pa.ArrowInvalid as error:
             raise InputError(
                 f"{file} cannot be read as numbers: {str(error)[:200]}. Is it cut off?"
             ) from None
-    return np.concatenate(blocks)

@@ -12,6 +12,7 @@ from gtrain.errors import InputError
 from gtrain.graph.build import Edges, Nodes, RawGraph
 from gtrain.readers.arrays import check_split_index
 from gtrain.readers.config import DataConfig
+from gtrain.readers.files import check_read_whole
 
 _VALIDATION_NODES = 500  # the public split: those that follow the training nodes
 
@@ -100,6 +101,7 @@ def read(path: Path, config: DataConfig) -> RawGraph:
         raise InputError(
             f"{path} holds both {first.name} and {others[0].name}. Give each graph its own folder."
         )
+    check_read_whole(first)
     parts = ("allx", "ally", "tx", "ty", "y", "test.index", "graph")
     allx, ally, tx, ty, train_y, test, neighbours = (_load(first.with_suffix(f".{part}")) for part in parts)
     if not tx.shape[0] == len(ty) == len(test) or allx.shape[0] != len(ally) or test.min() < len(ally):

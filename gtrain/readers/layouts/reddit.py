@@ -1,5 +1,6 @@
 """Reddit (Hamilton et al. 2017), as the two npz files that DGL and PyG download."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from gtrain.graph.build import RawGraph
@@ -16,8 +17,10 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, config: DataConfig) -> RawGraph:
-    found = {"adj": read_sparse(need(path, "reddit_graph.npz")).astype(bool)}
+    found = {"adj": read_sparse(need(path, "reddit_graph.npz"))}
     with open_npz(path / "reddit_data.npz") as stored:
         found |= {"x": stored["feature"], "y": stored["label"]}
-        found |= {key: stored["node_types"] == role for key, role in _ROLES.items()}
-    return arrays.read(found, config.split_index)
+        roles = stored["node_types"]
+        found |= {key: roles == role for key, role in _ROLES.items()}
+    raw = arrays.read(found, config.split_index)
+    return replace(raw, edges=[replace(raw.edges[0], weight=None)])

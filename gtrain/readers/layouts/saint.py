@@ -1,19 +1,26 @@
 """GraphSAINT's layout (Zeng et al. 2020). `data.inductive` does the job of `adj_train.npz`."""
 
+import json
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gtrain import memory
 from gtrain.errors import InputError
+from gtrain.graph.arrays import to_numpy
 from gtrain.graph.build import RawGraph
 from gtrain.graph.mapped import open_npy
 from gtrain.readers import arrays
 from gtrain.readers.config import DataConfig
-from gtrain.readers.files import find, need, read_json
+from gtrain.readers.files import check_read_whole, find, need, open_text, read_json
 from gtrain.readers.layouts.npz import read_sparse
 
 _ROLES = {"tr": "train_idx", "va": "val_idx", "te": "test_idx"}
+_BLOCK = 1 << 20  # characters
+_UP_TO_LAST_KEY = re.compile(r'(.*),\s*(?=")', re.DOTALL)
 
 
 def matches(path: Path) -> bool:
@@ -28,23 +35,44 @@ def read(path: Path, config: DataConfig) -> RawGraph:
     if config.needs_labels or find(path, "class_map.json"):
         found["y"] = _labels(need(path, "class_map.json"), adjacency.shape[0])
     if file := find(path, "role.json"):
+        check_read_whole(file)
         roles = read_json(file)
         if not isinstance(roles, dict) or not roles or not set(roles) <= set(_ROLES):
             raise InputError(f"{file} must map 'tr', 'va' and 'te' to lists of nodes.")
-        found |= {_ROLES[role]: nodes for role, nodes in roles.items()}
+        found |= {_ROLES[role]: to_numpy(nodes, str(file)) for role, nodes in roles.items()}
     return arrays.read(found, config.split_index)
 
 
 def _labels(file: Path, count: int) -> Any:
-    classes = read_json(file)
+    labels = None
     try:
-        nodes, values = np.array(list(classes), np.int64), np.array(list(classes.values()), np.float32)
+        for classes in _parts_of_map(file):
+            nodes, values = np.array(list(classes), np.int64), np.array(list(classes.values()), np.float32)
+            if labels is None:
+                labels = memory.zeros((count, *values.shape[1:]), np.float32)
+                labels[:] = -1
+            if len(outside := nodes[(nodes < 0) | (nodes >= count)]):
+                raise InputError(
+                    f"{file} names node {outside[0]}, but adj_full.npz has nodes 0 to {count - 1}."
+                )
+            labels[nodes] = values.reshape(len(nodes), *labels.shape[1:])
+    except InputError:
+        raise
     except (ValueError, TypeError, AttributeError, OverflowError):
         raise InputError(
-            f"{file} must map each node's number to a class number, or to a list of 0 and 1."
+            f"{file} must be JSON that maps each node's number to a class number, or to a list of 0 and 1. "
+            "Is the file cut off?"
         ) from None
-    if len(outside := nodes[(nodes < 0) | (nodes >= count)]):
-        raise InputError(f"{file} names node {outside[0]}, but adj_full.npz has nodes 0 to {count - 1}.")
-    labels = np.full((count, *values.shape[1:]), -1, np.float32)
-    labels[nodes] = values
     return labels
+
+
+def _parts_of_map(file: Path) -> Iterator[Any]:
+    """Read a JSON object whose only texts are its keys, some entries at a time."""
+    with open_text(file) as stream:
+        text = stream.read(_BLOCK)
+        while block := stream.read(_BLOCK):
+            if whole := _UP_TO_LAST_KEY.match(text):
+                yield json.loads(whole[1] + "}")
+                text = "{" + text[whole.end() :]
+            text += block
+    yield json.loads(text)

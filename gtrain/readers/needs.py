@@ -1,0 +1,28 @@
+"""What building a graph takes that cannot go to disk: the pieces being worked on, and a few bytes a node."""
+
+import numpy as np
+
+from gtrain import memory
+from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
+from gtrain.readers.config import DataConfig
+
+_PIECES = 40 << 20
+_A_SMALL_GRAPHS_EDGE = 64  # bytes, until that comes to `_PIECES`
+_A_NODE, _AN_EXTRACTED_NODE = 12, 48
+_A_DRAWN_NODE = 56  # a labelled one, where gtrain makes a part of the split
+
+
+def memory_to_build(raw: RawGraph, config: DataConfig, labelled: int) -> int:
+    nodes, edges = sum(each.count for each in raw.nodes), sum(np.size(each.src) for each in raw.edges)
+    draws = config.resplit or "val" not in raw.splits or config.train_fraction < 1
+    return (
+        min(_PIECES, _A_SMALL_GRAPHS_EDGE * (nodes + edges))
+        + nodes * (_AN_EXTRACTED_NODE if config.hops else _A_NODE)
+        + draws * labelled * _A_DRAWN_NODE
+    )
+
+
+def check_memory(raw: RawGraph, config: DataConfig, labelled: int) -> None:
+    build_graph(RawGraph([Nodes(2)], [Edges([1, 0], [1, 0])]))  # so that the kernels are loaded, and counted
+    nodes = sum(each.count for each in raw.nodes)
+    memory.need(memory_to_build(raw, config, labelled), f"Building a graph of {nodes:,} nodes")
