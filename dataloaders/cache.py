@@ -1,10 +1,15 @@
-"""Arrays that take long to make, kept on disk. The cache saves time and never changes a result."""
+"""Arrays that take long to make, kept on disk and mapped. The cache never changes a result.
+
+A file is a `.npy` of bytes: a page of JSON that lists the arrays, the arrays, and a seal.
+"""
 
 import hashlib
 import json
 import logging
+import os
+import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,25 +17,29 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
+from gtrain import memory
 from gtrain.cache import cache_home
 from gtrain.files import replacing
+from gtrain.graph.mapped import open_npy
 from gtrain.kernels.jit import Array
 
 log = logging.getLogger("gtrain")
 Arrays = dict[str, Array]
 
-VERSION = 2  # raise it whenever the same key would give other arrays
+VERSION = 3  # raise it whenever the same key would give other arrays
 _MOST_BYTES = 8 << 30
-_SEAL, _SECONDS = "seal", "seconds"
+_SHARE_OF_DISK = 0.5  # of what is free: the run needs room too
+_SECONDS = "seconds"
+_LIST_BYTES, _SEAL_BYTES, _ALIGNMENT = 4096, 32, 8
 _savings: list[float] = []
 
 
 def cached(key: Mapping[str, Any], make: Callable[[], Arrays]) -> Arrays:
     """Return what `make` gives for `key`, whose values are JSON or arrays."""
-    text = json.dumps([VERSION, key], sort_keys=True, default=lambda array: _digest("", {"": array}))
+    text = json.dumps([VERSION, key], sort_keys=True, default=_describe)
     name = hashlib.sha256(text.encode()).hexdigest()
     try:
-        path = cache_home() / "samplers" / f"{name}.npz"
+        path = cache_home() / "samplers" / f"{name}.npy"
     except RuntimeError:  # no home folder
         return make()
     started, saved = time.perf_counter(), seconds_saved()
@@ -41,8 +50,9 @@ def cached(key: Mapping[str, Any], make: Callable[[], Arrays]) -> Arrays:
     with event.install_timer("numba:compiler_lock", compiling.append):
         arrays = make()
     uncached = time.perf_counter() - started - sum(compiling) + seconds_saved() - saved  # with inner hits
-    _write(path, arrays | {_SECONDS: np.array(uncached)})
-    return arrays
+    if not _write(path, arrays | {_SECONDS: np.array(uncached)}) or (mapped := _read(path)) is None:
+        return arrays
+    return {name: mapped[name] for name in arrays}
 
 
 def seconds_saved() -> float:
@@ -50,46 +60,79 @@ def seconds_saved() -> float:
     return sum(_savings)
 
 
-def _digest(name: str, arrays: Arrays) -> str:
+def padded(array: Array) -> list[Array]:
+    """Return the array's bytes, and the zeros after which the next array is aligned."""
+    return [np.ravel(array).view(np.uint8), np.zeros(-array.nbytes % _ALIGNMENT, np.uint8)]
+
+
+def views(content: Array, layout: Iterable[tuple[Any, Iterable[int]]]) -> list[Array]:
+    """Return the arrays, each given by its type and shape, whose `padded` bytes lie end to end."""
+    arrays, start = [], 0
+    for dtype, shape in layout:
+        arrays.append(np.ndarray(tuple(shape), dtype, content, start))
+        start += -(-arrays[-1].nbytes // _ALIGNMENT) * _ALIGNMENT
+    return arrays
+
+
+def _describe(array: Array) -> str:
+    return _seal(f"{array.dtype.str} {array.shape}", padded(array)).hex()
+
+
+def _seal(name: str, pieces: Iterable[Array]) -> bytes:
     digest = hashlib.sha256(name.encode())
-    for key, array in sorted(arrays.items()):
-        digest.update(f"{key} {array.dtype.str} {array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).ravel().data)
-    return digest.hexdigest()
+    for piece in pieces:
+        digest.update(piece.data)
+    return digest.digest()
 
 
 def _read(path: Path) -> Arrays | None:
     """Kernels trust these arrays, so a file counts only if it is sealed with its own name and content."""
-    try:
-        with path.open("rb") as file:
-            arrays = dict(np.load(file, allow_pickle=False))
-        whole = str(arrays.pop(_SEAL)) == _digest(path.name, arrays)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+    if not os.access(path, os.R_OK):
         return None
-    except Exception:  # damage can surface as nearly any error of zipfile or numpy
+    try:
+        content = open_npy(path)
+        whole = content[-_SEAL_BYTES:].tobytes() == _seal(path.name, [content[:-_SEAL_BYTES]])
+    except Exception:  # a damaged header can surface as nearly any error of numpy
         whole = False
     if not whole:
         log.warning(f"The cache file {path} is damaged, and is made anew.")
         return None
     with suppress(OSError):
         path.touch()
-    return arrays
+    layout = json.loads(content[:_LIST_BYTES].tobytes())
+    return dict(zip(layout, views(content[_LIST_BYTES:], layout.values()), strict=True))
 
 
-def _write(path: Path, arrays: Arrays) -> None:
+def _write(path: Path, arrays: Arrays) -> bool:
+    layout = json.dumps({name: (array.dtype.str, array.shape) for name, array in arrays.items()})
+    pieces = [np.frombuffer(layout.encode().ljust(_LIST_BYTES), np.uint8)]
+    pieces += [piece for array in arrays.values() for piece in padded(array)]
+    size = sum(map(len, pieces)) + _SEAL_BYTES
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        _check_room(path.parent, size)
         with replacing(path) as aside, aside.open("wb") as file:
-            sealed: dict[str, Any] = {**arrays, _SEAL: np.array(_digest(path.name, arrays))}
-            np.savez(file, **sealed)
-        _drop_oldest(path)
+            header = {"descr": "|u1", "fortran_order": False, "shape": (size,)}
+            np.lib.format.write_array_header_1_0(file, header)
+            file.writelines([*(piece.data for piece in pieces), _seal(path.name, pieces)])
     except OSError as error:
         log.info(f"The sampler's preparation is not cached ({error}). GTRAIN_CACHE can name another folder.")
+        return False
+    with suppress(OSError):  # another process may be dropping the same files
+        _drop_oldest(path)
+    return True
+
+
+def _check_room(folder: Path, size: int) -> None:
+    if size > _SHARE_OF_DISK * (free := shutil.disk_usage(folder).free):
+        raise OSError(f"it takes {memory.mib(size)}, and {folder} has {memory.mib(free)} free")
+    if not memory.fits(size) and memory.is_held_in_memory(folder):
+        raise OSError(f"it takes {memory.mib(size)}, and {folder} is held in memory")
 
 
 def _drop_oldest(newest: Path) -> None:
     room = _MOST_BYTES - newest.stat().st_size
-    others = [(path.stat(), path) for path in newest.parent.glob("[0-9a-f]" * 64 + ".npz") if path != newest]
+    others = [(path.stat(), path) for path in newest.parent.glob("[0-9a-f]" * 64 + ".npy") if path != newest]
     for status, path in sorted(others, key=lambda other: -other[0].st_mtime):
         room -= status.st_size
         if room < 0:

@@ -5,9 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from gtrain import memory
 from gtrain.dataloaders.sampler import Sample, Sampler, Task, expand
+from gtrain.graph.block import Block
 from gtrain.graph.hops import full_block
+from gtrain.kernels.jit import Array
 from gtrain.settings import Count
+
+_BYTES_AN_EDGE = 12  # while a block is made
 
 
 class FullSampler(Sampler):
@@ -17,11 +22,18 @@ class FullSampler(Sampler):
     def plan(self, task: Task, rng: np.random.Generator) -> Sequence[Any]:
         if self.batch_size is not None:
             return task.batches(self.batch_size, rng)
-        return [task.memo("whole", lambda: _keep_all(task, task.nodes))]
+        return [task.memo("whole", lambda: _whole(task))]
 
     def sample(self, task: Task, item: Any, rng: np.random.Generator) -> Sample:
-        return item if isinstance(item, Sample) else _keep_all(task, item)
+        if isinstance(item, Sample):
+            return item
+        return expand(item, task.hops, lambda _, destinations: full_block(task.graph, destinations))
 
 
-def _keep_all(task: Task, outputs: Any) -> Sample:
-    return expand(outputs, task.hops, lambda _, destinations: full_block(task.graph, destinations))
+def _whole(task: Task) -> Sample:
+    def draw(_: int, destinations: Array) -> Block:
+        edges = int((task.graph.indptr[destinations + 1] - task.graph.indptr[destinations]).sum())
+        memory.need(_BYTES_AN_EDGE * edges, f"With sampler.name=full, a layer of {edges:,} edges")
+        return full_block(task.graph, destinations)
+
+    return expand(task.nodes, task.hops, draw)

@@ -4,27 +4,20 @@ from typing import Self
 
 import numpy as np
 
-from gtrain.dataloaders.ibmb_node import default_batch_size
-from gtrain.dataloaders.node_sets import NodeSet, NodeSetSampler
-from gtrain.dataloaders.pagerank import EPS, RESTART, TOP, Restart, Tolerance, rows_for, task_pagerank
+from gtrain.dataloaders.ibmb_node import TopNodesSampler, default_batch_size
+from gtrain.dataloaders.node_sets import NodeSet
 from gtrain.dataloaders.sampler import Task, filled, settled
 from gtrain.graph.graph import Graph
 from gtrain.settings import Count
 
 
-class IbmbRandomSampler(NodeSetSampler):
+class IbmbRandomSampler(TopNodesSampler):
     """Output nodes are grouped at random, and each brings its nodes of highest PageRank."""
 
     batch_size: Count | None = None
     """Output nodes a batch. Unset: a 32nd of the training nodes, between 64 and 9,000."""
     redraw: bool = False
     """Group the output nodes anew each epoch."""
-    top: Count = TOP
-    """Auxiliary nodes an output node."""
-    restart: Restart = RESTART
-    """PageRank's chance of returning to its start."""
-    eps: Tolerance = EPS
-    """PageRank's tolerance: the residual that may remain for each edge of a node."""
 
     def resolved(self, graph: Graph, hops: int) -> Self:
         return filled(self, batch_size=default_batch_size(graph))
@@ -35,7 +28,7 @@ class IbmbRandomSampler(NodeSetSampler):
         return None if self.redraw else task.seed
 
     def _node_sets(self, task: Task, rng: np.random.Generator) -> list[NodeSet]:
-        scores = task_pagerank(task, self.top, self.restart, self.eps)
+        self._scores(task)  # now, on one thread
         # Even sizes: a short last batch would weigh the same few nodes up in every epoch.
         batches = np.array_split(rng.permutation(task.nodes), -(-len(task.nodes) // settled(self.batch_size)))
-        return [NodeSet(outputs, rows_for(task, scores, outputs).indices) for outputs in batches]
+        return list(map(NodeSet, batches))

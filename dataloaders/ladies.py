@@ -9,7 +9,7 @@ from gtrain.dataloaders.sampler import Sample, Sampler, Task, expand, filled, se
 from gtrain.graph.block import Block, row_shares
 from gtrain.graph.graph import Graph
 from gtrain.graph.hops import hop_block, thinned_block
-from gtrain.kernels.jit import Array
+from gtrain.kernels.jit import NO_VALUES, Array, kernel
 from gtrain.kernels.sparse import row_entries
 from gtrain.settings import Count
 
@@ -41,15 +41,32 @@ def _draw(graph: Graph, destinations: Array, size: int, rng: np.random.Generator
     whole, given = hop_block(graph, destinations, indptr, edges), len(destinations)
     if whole.num_sources - given <= size:
         return whole
-    matrix = whole.normalised("symmetric")
-    importance = np.bincount(matrix.indices, np.square(matrix.values, dtype=np.float64))
+    importance = _importance(whole)
     # The destinations are computed in any case, so their edges come free.
-    weights = np.concatenate([np.ones(given), inverse_chances(importance[given:], size, rng)])[whole.indices]
-    block = thinned_block(graph, destinations, indptr, edges, weights > 0)
+    weights = np.concatenate([np.ones(given), inverse_chances(importance[given:], size, rng)])
+    keep = (weights > 0)[whole.indices]
+    block = thinned_block(graph, destinations, indptr, edges, keep)
     # The paper's row normalisation: a row's weights add up to its degree.
     degrees = np.repeat(np.diff(indptr).astype(np.float32), np.diff(block.indptr))
-    scale = row_shares(block.indptr, weights[weights > 0].astype(np.float32)) * degrees
+    scale = row_shares(block.indptr, weights[whole.indices[keep]].astype(np.float32)) * degrees
     return Block(graph, block.nodes, block.indptr, block.indices, block.edges, scale)
+
+
+def _importance(block: Block) -> Array:
+    """Return the squared norm of each column of the normalised adjacency, without forming that."""
+    weights, (incoming, outgoing) = block.graph.plain_weights, block.graph.loop_degrees
+    weights = NO_VALUES if weights is None else weights[block.edges]
+    of_rows = 1 / incoming[block.destinations]
+    return _squares(block.indptr, block.indices, weights, of_rows, block.num_sources) / outgoing[block.nodes]
+
+
+@kernel
+def _squares(indptr: Array, indices: Array, weights: Array, of_rows: Array, columns: int) -> Array:
+    sums = np.zeros(columns)
+    for row in range(len(of_rows)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            sums[indices[entry]] += of_rows[row] * (np.float64(weights[entry]) ** 2 if len(weights) else 1.0)
+    return sums
 
 
 def inverse_chances(importance: Array, size: int, rng: np.random.Generator) -> Array:

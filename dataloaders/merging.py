@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from gtrain.dataloaders.partition import groups
+from gtrain import memory
+from gtrain.dataloaders.partition import grouped
 from gtrain.kernels.jit import Array, kernel
-from gtrain.kernels.sparse import SparseMatrix, entry_rows
+from gtrain.kernels.sparse import SparseMatrix
 
 _UNLIMITED = 1 << 60
+_BYTES_A_NODE, _BYTES_AN_OUTPUT = 5, 112
+_HIGHEST = (1 << 31) - 1
 # A forest over the rows. NEXT links a group's rows in a ring; the later columns hold for a group's root.
 # NODES is never below the group's distinct nodes. REFUSED is the least NODES of a group that did not fit in.
 _PARENT, _NEXT, _OUTPUTS, _NODES, _REFUSED = range(5)
@@ -18,31 +21,53 @@ def merge_closest(
     outputs: Array, scores: SparseMatrix, most_outputs: int | None, most_nodes: int | None
 ) -> list[Array]:
     """Return batches as rows of `scores`, which has a row for each of `outputs` that includes that node."""
+    memory.need(_BYTES_A_NODE * scores.columns + _BYTES_AN_OUTPUT * len(outputs), "Merging the output nodes")
     rows = np.full(scores.columns, -1, np.int32)
     rows[outputs] = own = np.arange(len(outputs))
-    first, second = entry_rows(scores.indptr), rows[scores.indices]
-    pairs = np.flatnonzero((second >= 0) & (first != second))
-    pairs = pairs[np.argsort(-scores.values[pairs], kind="stable")]
     ones = np.ones(len(own), np.int64)
     forest = np.column_stack([own, own, ones, np.diff(scores.indptr), _UNLIMITED * ones])
     caps = min(most_outputs or _UNLIMITED, _UNLIMITED), min(most_nodes or _UNLIMITED, _UNLIMITED)
     sets = scores.indptr, scores.indices, np.zeros(scores.columns, np.bool_)
-    _join_pairs(forest, first[pairs], second[pairs], caps, sets)
+    ranks = scores.values.astype(np.float32, copy=False).view(np.int32)  # as the scores, which are positive
+    keys = memory.zeros(len(ranks), np.int64)
+    keys = keys[: _list_pairs(rows, ranks, sets, keys)]
+    keys.sort()  # in place, which a sort of positions would not be
+    _join_pairs(forest, keys, rows, ranks, caps, sets)
+    del keys
     roots = np.flatnonzero(forest[:, _PARENT] == own)
     roots = roots[np.argsort(-forest[roots, _OUTPUTS], kind="stable")]
-    return groups(_pack(forest, roots, -(-len(outputs) // caps[0]), caps, sets))
+    return np.split(*grouped(_pack(forest, roots, -(-len(outputs) // caps[0]), caps, sets)))
+
+
+@kernel
+def _list_pairs(rows: Array, ranks: Array, sets: tuple[Array, ...], keys: Array) -> int:
+    """Write a key for each score between two outputs, and count them. Keys sort by falling score."""
+    indptr, nodes, _ = sets
+    count = 0
+    for row in range(len(indptr) - 1):
+        for entry in range(indptr[row], indptr[row + 1]):
+            if 0 <= rows[nodes[entry]] != row:
+                keys[count] = (_HIGHEST - np.int64(ranks[entry])) << 31 | row
+                count += 1
+    return count
 
 
 @kernel
 def _join_pairs(
-    forest: Array, first: Array, second: Array, caps: tuple[int, int], sets: tuple[Array, ...]
+    forest: Array, keys: Array, rows: Array, ranks: Array, caps: tuple[int, int], sets: tuple[Array, ...]
 ) -> None:
-    for i in range(len(first)):
-        a, b = _root(forest, np.int64(first[i])), _root(forest, np.int64(second[i]))
-        if forest[a, _NODES] < forest[b, _NODES]:
-            a, b = b, a
-        if a != b:
-            _join(forest, a, b, caps, sets)
+    indptr, nodes, _ = sets
+    for i, key in enumerate(keys):
+        if i and key == keys[i - 1]:  # a row's equal scores are all taken at its first key
+            continue
+        rank, row = _HIGHEST - (key >> 31), key & _HIGHEST
+        for entry in range(indptr[row], indptr[row + 1]):
+            if ranks[entry] == rank and rows[nodes[entry]] >= 0:
+                a, b = _root(forest, row), _root(forest, np.int64(rows[nodes[entry]]))
+                if forest[a, _NODES] < forest[b, _NODES]:
+                    a, b = b, a
+                if a != b:
+                    _join(forest, a, b, caps, sets)
 
 
 @kernel

@@ -1,27 +1,28 @@
 """The base of samplers whose batches are node sets, either fixed or redrawn each epoch."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import fields, replace
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gtrain.dataloaders.cache import Arrays, cached
+from gtrain import memory
+from gtrain.dataloaders.cache import Arrays, cached, padded, views
 from gtrain.dataloaders.order import Distances, Order, RoundTrip, tour, weighted
 from gtrain.dataloaders.sampler import Sample, Sampler, Task
 from gtrain.graph.graph import Graph
+from gtrain.graph.pieces import joined
 from gtrain.graph.subgraph import Subgraph, induce
-from gtrain.kernels.jit import Array
+from gtrain.kernels.jit import NO_INDEX, Array
 from gtrain.settings import import_path
 
-# A block that is kept also keeps its matrices and their transposes, at about 30 bytes an edge.
-_MOST_KEPT_EDGES = 1 << 24
-_ARRAYS = [field.name for field in fields(Subgraph)]
+# A block that is kept also keeps its matrices and their transposes, and so grows in the first epoch.
+_KEPT_BYTES_AN_EDGE, _MOST_KEPT_BYTES, _ROOM_TO_KEEP = 32, 512 << 20, 8
+_TYPES = {"nodes": np.int32, "within": np.int64, "indptr": np.int64, "indices": np.int32, "edges": np.int64}
 
 
 class NodeSet(NamedTuple):
     outputs: Array
-    members: Array  # in any order, with any repeats
+    members: Array = NO_INDEX  # in any order, with any repeats
 
 
 class FixedBatch(NamedTuple):
@@ -36,6 +37,9 @@ class NodeSetSampler(Sampler):
     def _node_sets(self, task: Task, rng: np.random.Generator) -> list[NodeSet]:
         """Return sets whose outputs hold each of the task's nodes once, and are never empty."""
         raise NotImplementedError
+
+    def _subgraph(self, task: Task, node_set: NodeSet) -> Subgraph:
+        return induce(task.graph, task.hops, *node_set)
 
     def _fixed_seed(self, task: Task) -> int | None:
         """Return the seed of fixed batches, or None to redraw. With 0, all runs share the cached batches."""
@@ -52,7 +56,7 @@ class NodeSetSampler(Sampler):
         return self._ordered(task, batches, rng)
 
     def sample(self, task: Task, item: Any, rng: np.random.Generator) -> Sample:
-        structure = induce(task.graph, task.hops, *item) if isinstance(item, NodeSet) else item.structure
+        structure = self._subgraph(task, item) if isinstance(item, NodeSet) else item.structure
         return structure if isinstance(structure, Sample) else Sample(structure.blocks(task.graph))
 
     def _ordered(self, task: Task, items: Sequence[Any], rng: np.random.Generator) -> Sequence[Any]:
@@ -73,22 +77,31 @@ class NodeSetSampler(Sampler):
 
         def make() -> Arrays:
             node_sets = self._node_sets(task, np.random.default_rng(seed))
-            return _packed(graph, (induce(graph, task.hops, *node_set) for node_set in node_sets))
+            return _packed(graph, (self._subgraph(task, node_set) for node_set in node_sets))
 
-        arrays = cached(key, make)
-        keep = task.hops * len(arrays["indices"]) <= _MOST_KEPT_EDGES
-        return [FixedBatch(s.outputs, Sample(s.blocks(graph)) if keep else s) for s in _unpacked(arrays)]
+        subgraphs = _unpacked(cached(key, make))
+        kept = _KEPT_BYTES_AN_EDGE * task.hops * sum(len(subgraph.indices) for subgraph in subgraphs)
+        keep = kept <= _MOST_KEPT_BYTES and memory.fits(_ROOM_TO_KEEP * kept)
+        return [FixedBatch(s.outputs, Sample(s.blocks(graph)) if keep else s) for s in subgraphs]
 
 
 def _packed(graph: Graph, subgraphs: Iterable[Subgraph]) -> Arrays:
-    """Return each array of all subgraphs end to end, and the `sizes` that cut them apart again."""
-    kept = [s if graph.has_edge_data else replace(s, edges=np.empty(0, np.int64)) for s in subgraphs]
-    parts = {name: [getattr(subgraph, name) for subgraph in kept] for name in _ARRAYS}
-    sizes = np.array([[len(array) for array in arrays] for arrays in parts.values()])
-    return {name: np.concatenate(arrays) for name, arrays in parts.items()} | {"sizes": sizes}
+    """Return the bytes of all subgraphs end to end, and the `sizes` that cut them apart again."""
+    sizes = []
+
+    def pieces() -> Iterator[Array]:
+        for subgraph in subgraphs:
+            for name, dtype in _TYPES.items():
+                array = getattr(subgraph, name) if name != "edges" or graph.has_edge_data else ()
+                sizes.append(len(array))
+                yield from padded(np.asarray(array, dtype))
+
+    return {"content": joined(pieces()), "sizes": np.array(sizes).reshape(-1, len(_TYPES))}
 
 
 def _unpacked(arrays: Arrays) -> list[Subgraph]:
-    cuts = np.cumsum(arrays["sizes"], axis=1)[:, :-1]
-    parts = [np.split(arrays[name], at) for name, at in zip(_ARRAYS, cuts, strict=True)]
-    return [Subgraph(*views) for views in zip(*parts, strict=True)]
+    layout = (
+        (dtype, [size]) for row in arrays["sizes"] for dtype, size in zip(_TYPES.values(), row, strict=True)
+    )
+    found = iter(views(arrays["content"], layout))
+    return [Subgraph(**dict(zip(_TYPES, found, strict=False))) for _ in arrays["sizes"]]

@@ -3,6 +3,8 @@
 The walk runs against the edges, towards the nodes whose messages reach its start.
 """
 
+import threading
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any
@@ -11,10 +13,12 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from gtrain import memory
 from gtrain.dataloaders.cache import Arrays, cached
 from gtrain.dataloaders.feed import in_order
 from gtrain.dataloaders.sampler import Task
 from gtrain.graph.graph import Graph
+from gtrain.graph.pieces import converted, joined
 from gtrain.graph.subgraph import distinct, enlarged
 from gtrain.kernels.jit import NO_VALUES, Array, kernel
 from gtrain.kernels.sparse import SparseMatrix
@@ -25,6 +29,7 @@ Tolerance = Annotated[float, Field(ge=1e-12)]
 TOP, RESTART, EPS = 16, 0.25, 2e-4  # the settings of Gasteiger et al. 2022 for ogbn-arxiv
 
 _STARTS_A_JOB = 4096
+_BYTES_A_NODE = 24  # of each thread, at most
 _SEEN = np.float32(1e-30)  # the least residual of a node that has been met; 0 marks the others
 
 
@@ -37,17 +42,39 @@ def pagerank(
     residual is below `eps` times its degree.
     """
     indptr = np.arange(len(nodes) + 1) if indptr is None else indptr
-    tops = np.full(len(indptr) - 1, top, np.int64)
+    sizes = [np.zeros(1, np.int64)]
+
+    def pairs() -> Iterator[Array]:
+        for counts, indices, values in _jobs(
+            graph, indptr, nodes, np.full(len(indptr) - 1, top), restart, eps
+        ):
+            sizes.append(counts)
+            yield np.column_stack([indices, values.view(np.int32)]).ravel()
+
+    found = joined(pairs())
+    indices, values = converted(found[::2], np.int32), converted(found[1::2].view(np.float32), np.float32)
+    return SparseMatrix(np.cumsum(np.concatenate(sizes)), indices, values, graph.num_nodes)
+
+
+def _jobs(
+    graph: Graph, indptr: Array, nodes: Array, tops: Array, restart: float, eps: float
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Yield what `_rank` gives for one stretch of rows after another, on as many threads as have room."""
+    count, tops, local = graph.num_nodes, tops.astype(np.int64), threading.local()
+    csr = graph.indptr, graph.indices, NO_VALUES if graph.plain_weights is None else graph.plain_weights
+    memory.need((_BYTES_A_NODE + 4) * count, "PageRank")
     # At most 1, a start node's residual: a node is then due exactly while it is at or over its limit.
     limits = np.minimum(eps * np.maximum(np.diff(graph.indptr), 1), 1).astype(np.float32)
-    csr = graph.indptr, graph.indices, NO_VALUES if graph.plain_weights is None else graph.plain_weights
+
+    def job(first: int, stop: int) -> tuple[Array, Array, Array]:
+        if not vars(local):  # once a thread: clearing it for each job would cost nodes times jobs
+            local.scratch = *np.zeros((3, count), np.float32), np.empty((3, count + 1), np.int32)
+        return _rank(csr, limits, indptr[first : stop + 1], nodes, tops[first:stop], restart, local.scratch)
+
     cuts = distinct(np.append(np.searchsorted(indptr, range(0, len(nodes), _STARTS_A_JOB)), len(tops)))
-    jobs = (
-        partial(_rank, csr, limits, indptr[a : b + 1], nodes, tops[a:b], restart) for a, b in pairwise(cuts)
-    )
+    threads = max(1, min(torch.get_num_threads(), memory.room() // (2 * _BYTES_A_NODE * count)))
     # Python's threads rather than torch's, which do not survive a fork.
-    sizes, indices, values = map(np.concatenate, zip(*in_order(jobs, torch.get_num_threads()), strict=True))
-    return SparseMatrix(np.append(0, np.cumsum(sizes)), indices, values, graph.num_nodes)
+    yield from in_order((partial(job, *stretch) for stretch in pairwise(cuts)), threads)
 
 
 def task_pagerank(task: Task, top: int, restart: float, eps: float) -> SparseMatrix:
@@ -70,11 +97,16 @@ def rows_for(task: Task, scores: SparseMatrix, outputs: Array) -> SparseMatrix:
 
 @kernel
 def _rank(
-    csr: tuple[Array, ...], limits: Array, indptr: Array, starts: Array, tops: Array, restart: float
+    csr: tuple[Array, ...],
+    limits: Array,
+    indptr: Array,
+    starts: Array,
+    tops: Array,
+    restart: float,
+    scratch: tuple[Array, ...],
 ) -> tuple[Array, Array, Array]:
-    count = len(limits)
-    residuals, scores = np.zeros(count, np.float32), np.zeros(count, np.float32)
-    lists, found = np.empty((3, count + 1), np.int32), np.empty(count, np.float32)
+    """`scratch` comes with no residuals or scores, and is left so."""
+    residuals, scores, found, lists = scratch
     sizes, met, end = np.empty(len(tops), np.int64), lists[0], 0
     nodes, values = np.empty(0, np.int32), np.empty(0, np.float32)
     for row in range(len(tops)):
@@ -83,7 +115,7 @@ def _rank(
         for i in range(reached):  # a residual's first share is certain, and lets hubs be chosen too
             found[i] = scores[met[i]] + np.float32(restart) * residuals[met[i]]
             scores[met[i]] = residuals[met[i]] = 0
-        _best_first(met[len(own) : reached], found[len(own) : reached], tops[row])
+        best_first(met[len(own) : reached], found[len(own) : reached], tops[row])
         sizes[row] = min(reached, len(own) + tops[row])
         if end + sizes[row] > len(nodes):
             nodes, values = enlarged(nodes, end + sizes[row]), enlarged(values, end + sizes[row])
@@ -133,7 +165,7 @@ def _push(
 
 
 @kernel
-def _best_first(nodes: Array, scores: Array, top: int) -> None:
+def best_first(nodes: Array, scores: Array, top: int) -> None:
     """Overwrite the first `top` entries with the highest, kept as a heap whose root is the lowest of them."""
     if 0 < top < len(nodes):
         for i in range(top // 2 - 1, -1, -1):

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
+from gtrain import memory
 from gtrain.dataloaders.cache import Arrays, cached
 from gtrain.dataloaders.sampler import Sample, Sampler, Task, filled, is_asked, refuse_unused, settled, share
 from gtrain.graph.graph import Graph
@@ -15,6 +16,7 @@ from gtrain.kernels.random import below, draw_seed
 from gtrain.settings import Count
 
 _COVERAGE = 50
+_BYTES_A_NODE = 16
 _LEAST_DRAWS = 20_000  # of nodes in pre-sampling: cheap, and it makes a small graph's estimates sharp
 
 
@@ -31,7 +33,7 @@ class SaintSampler(Sampler):
     """Where walks start: at any node (the default), at nodes of the target type, or at training nodes."""
     steps: Count | None = None
     """Batches an epoch. Unset: as many as draw each node once on average."""
-    normalise: Literal["both", "loss", "aggregation", "none"] = "both"
+    normalize: Literal["both", "loss", "aggregation", "none"] = "both"
     """What is corrected for the chances of being drawn."""
     coverage: Count | None = None
     """Times that pre-sampling draws each node on average. Unset: 50, or more on a tiny graph."""
@@ -62,10 +64,10 @@ class SaintSampler(Sampler):
 
     def plan(self, task: Task, rng: np.random.Generator) -> Sequence[Any]:
         if self.method == "node":
-            task.memo("chances", lambda: _cumulative_chances(task.graph))
+            _chances(task)
         if not task.training:
             return task.batches(settled(self.batch_size), rng)
-        if self.normalise != "none":
+        if self.normalize != "none":
             self._weights(task)
         return range(self.steps or self._batches_to_cover(task, 1))
 
@@ -73,10 +75,10 @@ class SaintSampler(Sampler):
         if not task.training:  # the asked nodes take the place of the walks' random starts
             return Sample(induce(task.graph, task.hops, item, self._draw(task, rng, item)).blocks(task.graph))
         subgraph, scale = self._subgraph(task, rng), None
-        if self.normalise in ("both", "aggregation"):
+        if self.normalize in ("both", "aggregation"):
             scale = self._weights(task)["edges"][subgraph.edges]
         blocks = subgraph.blocks(task.graph, scale)
-        if self.normalise not in ("both", "loss"):
+        if self.normalize not in ("both", "loss"):
             return Sample(blocks)
         weights = self._weights(task)
         return Sample(blocks, weights["nodes"][subgraph.outputs], float(weights["outputs"]))
@@ -84,7 +86,7 @@ class SaintSampler(Sampler):
     def _draw(self, task: Task, rng: np.random.Generator, starts: Array | None = None) -> Array:
         graph, size = task.graph, settled(self.batch_size)
         if self.method == "node":
-            chances = task.memo("chances", lambda: _cumulative_chances(graph))
+            chances = _chances(task)
             return np.searchsorted(chances, np.sort(rng.random(size)) * chances[-1]).astype(np.int32)
         if starts is None:
             starts = rng.integers(self._starts(task), size=size, dtype=np.int32)
@@ -99,7 +101,7 @@ class SaintSampler(Sampler):
 
     def _weights(self, task: Task) -> Arrays:
         def load() -> Arrays:
-            settings = self.model_dump(mode="json", exclude={"steps", "normalise"})
+            settings = self.model_dump(mode="json", exclude={"steps", "normalize"})
             key = {"saint": [settings, task.hops], "graph": task.graph.structure_key, "nodes": task.nodes}
             return cached(key, lambda: self._presample(task))
 
@@ -111,7 +113,9 @@ class SaintSampler(Sampler):
         Counts start at 1, for the batch in which a weight is used. That keeps it finite and nearly unbiased.
         """
         graph, rng = task.graph, np.random.default_rng(0)
-        of_nodes, of_edges = np.ones(graph.num_nodes, np.float32), np.ones(graph.num_edges, np.float32)
+        memory.need(_BYTES_A_NODE * graph.num_nodes, "GraphSAINT's pre-sampling")
+        of_nodes, of_edges = np.ones(graph.num_nodes, np.float32), memory.zeros(graph.num_edges, np.float32)
+        of_edges.fill(1)
         batches = self._batches_to_cover(task, settled(self.coverage))
         for _ in range(batches):
             subgraph = self._subgraph(task, rng)
@@ -120,16 +124,38 @@ class SaintSampler(Sampler):
         # The loss is divided by the average batch's output nodes, so a weight of 1 is the average chance.
         average = of_nodes[task.nodes].mean(dtype=np.float64)
         outputs = np.array((average - 1) * len(task.nodes) / batches)
-        np.divide(np.repeat(of_nodes, np.diff(graph.indptr)), of_edges, out=of_edges)
+        _invert_rows(graph.indptr, of_nodes, of_edges)
         of_targets = np.float32(average) / of_nodes[: graph.target.count]
         return {"nodes": of_targets, "edges": of_edges, "outputs": outputs}
 
 
-def _cumulative_chances(graph: Graph) -> Array:
+def _chances(task: Task) -> Array:
+    def make() -> Array:
+        _add_up_chances(
+            task.graph.indptr, task.graph.indices, sums := memory.zeros(task.graph.num_nodes, float)
+        )
+        return sums
+
+    return task.memo(_chances, make)
+
+
+@kernel
+def _add_up_chances(indptr: Array, sources: Array, sums: Array) -> None:
     """A node's chance is the squared norm of its column of the row-normalised A + I, so never 0."""
-    degrees = np.diff(graph.indptr)
-    squares = (degrees + 1.0) ** -2
-    return np.cumsum(squares + np.bincount(graph.indices, np.repeat(squares, degrees), graph.num_nodes))
+    for node in range(len(sums)):
+        square = (indptr[node + 1] - indptr[node] + 1.0) ** -2
+        sums[node] += square
+        for source in sources[indptr[node] : indptr[node + 1]]:
+            sums[source] += square
+    for node in range(1, len(sums)):
+        sums[node] += sums[node - 1]
+
+
+@kernel
+def _invert_rows(indptr: Array, of_rows: Array, values: Array) -> None:
+    for row in range(len(of_rows)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            values[entry] = of_rows[row] / values[entry]
 
 
 @kernel

@@ -1,6 +1,8 @@
+import logging
 import os
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ each_fixed = pytest.mark.parametrize("sampler", FIXED, ids=lambda sampler: sampl
 
 
 def files():
-    return sorted(Path(os.environ["GTRAIN_CACHE"]).rglob("*.npz"))
+    return sorted(Path(os.environ["GTRAIN_CACHE"]).rglob("*.npy"))
 
 
 def first_epoch(graph, sampler, nodes="train", **options):
@@ -28,9 +30,9 @@ def first_epoch(graph, sampler, nodes="train", **options):
 @pytest.mark.parametrize("make", [plain_graph, typed_graph])
 def test_fixed_batches_are_built_once(sampler, make, monkeypatch):
     built = first_epoch(make(), sampler)
-    monkeypatch.delattr(node_sets, "induce")
+    monkeypatch.delattr(node_sets, "_packed")
     assert first_epoch(make(), sampler) == built
-    monkeypatch.setattr(node_sets, "_MOST_KEPT_EDGES", 0)
+    monkeypatch.setattr(node_sets, "_MOST_KEPT_BYTES", 0)
     assert first_epoch(make(), sampler) == built
 
 
@@ -62,7 +64,7 @@ def test_nothing_is_taken_from_another_graph_or_other_settings(name, monkeypatch
 
 
 def flip_a_byte(content):
-    return content[:200] + bytes([content[200] ^ 1]) + content[201:]
+    return content[:-99] + bytes([content[-99] ^ 1]) + content[-98:]
 
 
 @pytest.mark.parametrize("damage", [lambda _: b"", lambda content: content[:-40], flip_a_byte])
@@ -71,7 +73,7 @@ def test_a_damaged_file_is_made_anew(damage, caplog):
     cache.cached({}, lambda: arrays)
     (path,) = files()
     path.write_bytes(damage(path.read_bytes()))
-    assert cache.cached({}, lambda: arrays) is arrays and "damaged" in caplog.text
+    assert np.array_equal(cache.cached({}, lambda: arrays)["a"], arrays["a"]) and "damaged" in caplog.text
     assert np.array_equal(cache.cached({}, None)["a"], arrays["a"])
 
 
@@ -90,6 +92,13 @@ def test_a_folder_that_cannot_be_written_costs_only_time(monkeypatch, tmp_path):
     assert first_epoch(plain_graph(), "ibmb_node") == expected
 
 
+def test_a_nearly_full_disk_is_left_to_the_run(monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "gtrain")
+    monkeypatch.setattr(cache.shutil, "disk_usage", lambda _: SimpleNamespace(free=3 << 20))
+    assert cache.cached({}, lambda: {"a": np.ones(2 << 20, np.uint8)})["a"].sum() == 2 << 20
+    assert not files() and "takes 3MiB" in caplog.text
+
+
 def test_the_least_recently_used_files_make_room(monkeypatch):
     made = []
 
@@ -98,7 +107,7 @@ def test_the_least_recently_used_files_make_room(monkeypatch):
         for path in files():
             os.utime(path, (0, path.stat().st_mtime - 100))
 
-    monkeypatch.setattr(cache, "_MOST_BYTES", 20_000)
+    monkeypatch.setattr(cache, "_MOST_BYTES", 30_000)
     for key in "abacab":
         use(key)
     assert made == ["a", "b", "c", "b"] and len(files()) == 2

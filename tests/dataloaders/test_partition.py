@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gtrain import Trainer, load_graph
-from gtrain.dataloaders import Loader
+from gtrain.dataloaders import Loader, coarsening
 from gtrain.dataloaders.partition import partition
 from gtrain.kernels.sparse import entry_rows
 from gtrain.models import build_model
@@ -52,21 +52,49 @@ def test_a_cluster_without_labels_takes_no_step(sampler):
 @pytest.mark.parametrize("directed", [False, True])
 def test_planted_parts_are_found(directed):
     edges, planted = cliques(8, 32)
-    part = partition(graph_of(edges, 256, directed=directed), 8, np.ones(256, np.int64))
+    part = partition(graph_of(edges, 256, directed=directed), 8, np.ones(256, np.int32))
     assert len(set(zip(part, planted, strict=True))) == len(set(part)) == 8
 
 
 @given(st.integers(0, 99), st.booleans(), st.integers(1, 70), st.sampled_from([1, 5, 1000]))
 def test_any_graph_is_partitioned_in_silence(capfd, seed, directed, parts, heavy):
     graph = typed_graph(seed, directed)
-    part = partition(graph, parts, np.where(np.arange(graph.num_nodes) % 3, 1, heavy))
+    part = partition(graph, parts, np.where(np.arange(graph.num_nodes) % 3, 1, heavy).astype(np.int32))
     assert part.shape == (graph.num_nodes,) and part.min() >= 0 and part.max() < parts
     assert capfd.readouterr().out == ""
 
 
+def test_groups_keep_their_strongest_links(monkeypatch):
+    graph = plain_graph(directed=True, nodes=400, edges=6000)
+    edges, weights = coarsening.both_ways(graph), np.ones(400, np.int32)
+    group, loads, links = coarsening.coarsened(edges, weights, 4)
+    counts = np.zeros(links.shape)
+    np.add.at(counts, (group[entry_rows(graph.indptr)], group[graph.indices]), 1)
+    counts = (counts + counts.T) * (1 - np.eye(len(loads)))
+    assert np.array_equal(links.toarray(), counts) and np.array_equal(loads, np.bincount(group))
+    monkeypatch.setattr(coarsening, "_MOST_LINKS", 0)
+    few = coarsening.coarsened(edges, weights, 4)[2].toarray()
+    assert np.count_nonzero(few) <= 16 * len(loads) < np.count_nonzero(counts) and (few == few.T).all()
+    assert np.array_equal(np.sort(few)[:, -8:], np.sort(counts)[:, -8:])
+
+
+@pytest.mark.parametrize(
+    ("edges", "most_cut"),
+    [([(n, n + 1) for n in range(3999)], 0.01), ([(n % 4, n) for n in range(4, 4000)], 0.3), ([(0, 1)], 0)],
+    ids=["chain", "stars", "dust"],
+)
+def test_groups_are_few_where_propagation_leaves_many(monkeypatch, edges, most_cut):
+    monkeypatch.setattr(coarsening, "_MOST_GROUPS", 0)
+    graph = graph_of(np.random.default_rng(0).permutation(4000)[np.array(edges)].tolist(), 4000)
+    weights = np.ones(4000, np.int32)
+    assert len(coarsening.coarsened(coarsening.both_ways(graph), weights, 4)[1]) <= 256
+    part = partition(graph, 4, weights)
+    assert cut(graph, part) <= most_cut and np.bincount(part).max() <= 1150
+
+
 def test_the_cut_is_about_that_of_metis_alone(data):
     graph = load_graph(data / "pubmed")
-    part = partition(graph, 32, np.ones(graph.num_nodes, np.int64))
+    part = partition(graph, 32, np.ones(graph.num_nodes, np.int32))
     sparse = graph.keep_edges(graph.indices != entry_rows(graph.indptr))
     adjacency = pymetis.CSRAdjacency(sparse.indptr, sparse.indices.astype(np.int64))
     assert cut(graph, part) < 1.08 * cut(graph, np.array(pymetis.part_graph(32, adjacency).vertex_part))

@@ -55,7 +55,7 @@ def shares(things, among):
 def test_edges_are_drawn_by_the_inverse_degrees_of_their_ends():
     edges = [*STAR, (1, 2), (4, 5)]
     degrees = np.bincount(np.ravel(edges))
-    sampler = {"name": "saint", "method": "edge", "batch_size": 1, "steps": 2000, "normalise": "none"}
+    sampler = {"name": "saint", "method": "edge", "batch_size": 1, "steps": 2000, "normalize": "none"}
     drawn = [tuple(sorted(batch.input_nodes)) for batch in draws(graph_of(edges, 6), sampler, 1)]
     chances = (1 / degrees[np.array(edges)]).sum(axis=1)
     np.testing.assert_allclose(shares(drawn, edges), chances / chances.sum(), atol=0.025)
@@ -65,7 +65,7 @@ def test_nodes_are_drawn_by_their_squared_column_norm():
     graph = graph_of([*STAR, (1, 2), (4, 5)], 7)
     looped = dense_relations(graph)[0].numpy() + np.eye(7)
     chances = ((looped / looped.sum(axis=1, keepdims=True)) ** 2).sum(axis=0)
-    sampler = {"name": "saint", "method": "node", "batch_size": 1, "steps": 2000, "normalise": "none"}
+    sampler = {"name": "saint", "method": "node", "batch_size": 1, "steps": 2000, "normalize": "none"}
     drawn = [batch.output_nodes[0] for batch in draws(graph, sampler, 1)]
     np.testing.assert_allclose(shares(drawn, range(7)), chances / chances.sum(), atol=0.025)
 
@@ -82,13 +82,13 @@ def test_walks_that_start_at_targets_find_more_of_them():
 
     def outputs(start):
         sampler = {"name": "saint", "start": start, "batch_size": 4, "walk_length": 1, "steps": 300}
-        return sum(len(batch.output_nodes) for batch in draws(graph, sampler | {"normalise": "none"}, 1))
+        return sum(len(batch.output_nodes) for batch in draws(graph, sampler | {"normalize": "none"}, 1))
 
     assert outputs("all") < outputs("targets") < outputs("outputs")
 
 
-@pytest.mark.parametrize("normalise", ["both", "loss", "aggregation", "none"])
-def test_each_correction_can_be_left_out(normalise):
-    batch = next(iter(Loader(plain_graph(), {"name": "saint", "normalise": normalise})))
-    assert (batch.loss_weights is not None) == (normalise in ("both", "loss"))
-    assert (batch.blocks[0].scale is not None) == (normalise in ("both", "aggregation"))
+@pytest.mark.parametrize("normalize", ["both", "loss", "aggregation", "none"])
+def test_each_correction_can_be_left_out(normalize):
+    batch = next(iter(Loader(plain_graph(), {"name": "saint", "normalize": normalize})))
+    assert (batch.loss_weights is not None) == (normalize in ("both", "loss"))
+    assert (batch.blocks[0].scale is not None) == (normalize in ("both", "aggregation"))

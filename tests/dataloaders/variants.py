@@ -15,10 +15,10 @@ _SMALL = {
     "cluster": [{"parts": 9, "parts_per_batch": 2, "order": "weighted"}, {"parts": 5, "order": "tour"}],
     "saint": [
         {"batch_size": 6, "coverage": 20},
-        {"batch_size": 6, "coverage": 20, "start": "targets", "normalise": "loss"},
-        {"batch_size": 6, "coverage": 20, "start": "outputs", "normalise": "aggregation"},
+        {"batch_size": 6, "coverage": 20, "start": "targets", "normalize": "loss"},
+        {"batch_size": 6, "coverage": 20, "start": "outputs", "normalize": "aggregation"},
         {"batch_size": 12, "coverage": 20, "method": "node"},
-        {"batch_size": 8, "method": "edge", "normalise": "none"},
+        {"batch_size": 8, "method": "edge", "normalize": "none"},
     ],
     "shadow": [{"batch_size": 8, "top": 4}, {"batch_size": 8, "scope": "hops", "fanouts": [2, 2, 1]}],
     "ibmb_node": [{"batch_size": 6, "top": 3, "order": "tour"}, {"max_nodes": 15, "top": 3}],
