@@ -48,7 +48,9 @@ def measure(data: Path, settings: list[str], work: Path, *, direct: bool) -> Fig
     with tempfile.TemporaryDirectory(dir=work) as name:
         store = (folder := Path(name)) / "store"
         figures = {"import": watch(["import", data, "--out", store, *for_import], folder / "cache")}
-        runs = {"train": [store, *for_store]} | ({"train without import": [data, *settings]} if direct else {})
+        runs = {"train": [store, *for_store]} | (
+            {"train without import": [data, *settings]} if direct else {}
+        )
         for step, arguments in runs.items():
             figures[step] = watch(["train", *arguments, "--out", folder / step], folder / f"{step} cache")
             phases = json.loads((folder / step / "metrics.json").read_text())["seconds"]
