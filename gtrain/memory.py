@@ -160,7 +160,7 @@ def scratch_folder() -> Path:
 def check_scratch(size: int, what: str) -> None:
     """Refuse `what` before it starts, if it would put more on disk than there is room for."""
     folder = scratch_folder()
-    if _is_held_in_memory(folder):
+    if is_held_in_memory(folder):
         raise InputError(
             f"{what} needs {mib(size)} on disk, but {folder} is held in memory. "
             "Set GTRAIN_SCRATCH to a folder on a disk."
@@ -181,7 +181,7 @@ def _size(shape: tuple[int, ...], dtype: Any) -> int:
     return math.prod(map(int, shape)) * np.dtype(dtype).itemsize
 
 
-def _is_held_in_memory(folder: Path) -> bool:
+def is_held_in_memory(folder: Path) -> bool:
     try:
         mounts = [line.split()[1:3] for line in Path("/proc/self/mounts").read_text().splitlines()]
     except OSError:

@@ -78,27 +78,6 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read as TOML settings: {error}") from None
 
 
-def with_files_found(table: dict[str, Any], data: Any) -> dict[str, Any]:
-    """Make the file names among the `data.*` keys absolute, looking first in `data` if that is a folder."""
-    folders = [Path(data).expanduser()] if isinstance(data, str | os.PathLike) else []
-
-    def found(value: Any) -> Any:
-        if isinstance(value, list):
-            return [found(item) for item in value]
-        if not isinstance(value, str | os.PathLike) or not Path(value).suffix:  # such as a column's name
-            return value
-        files = (folder / value for folder in (*folders, Path()))
-        return next((str(file.resolve()) for file in files if _is_file(file)), os.fspath(value))
-
-    section = table.get("data")
-    return table | {"data": {k: found(v) for k, v in section.items()}} if isinstance(section, dict) else table
-
-
-def _is_file(path: Path) -> bool:
-    """`book.xlsx#Sheet` is there if the workbook is."""
-    return any(map(os.path.isfile, (str(path), str(path).rpartition("#")[0])))
-
-
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Return one nested table from tables whose keys may be dotted. A later layer wins."""
     merged: dict[str, Any] = {}

@@ -11,29 +11,33 @@ from typing import Any
 
 import torch
 
+from gtrain import memory
 from gtrain.dataloaders.loader import Loader
 from gtrain.errors import InputError
 from gtrain.experiments import folder as run_folder
 from gtrain.experiments import resuming
-from gtrain.experiments.config import RunConfig, merge, parse, with_files_found
+from gtrain.experiments.config import RunConfig, merge, parse
 from gtrain.experiments.defaults import choices, resolve_with
 from gtrain.experiments.final import finish
+from gtrain.experiments.locating import located_files
 from gtrain.experiments.recipes import read_config
 from gtrain.experiments.report import write_report
 from gtrain.experiments.run_files import read_history, read_json
 from gtrain.experiments.saved import Run, save_inputs
 from gtrain.experiments.sharing import shared_graph
 from gtrain.graph.graph import Graph
+from gtrain.inference.needs import needs
 from gtrain.models.network import Network
 from gtrain.ranks import ALONE, Ranks, join
 from gtrain.readers import digits
 from gtrain.readers.load import load_graph
-from gtrain.training import fingerprint, records, usage
+from gtrain.training import fingerprint, records, reserves, usage
 from gtrain.training.hardware import find_device
 from gtrain.training.session import Session, Setup
 
 log = logging.getLogger("gtrain")
 PathLike = str | os.PathLike[str]
+_YET_TO_LOAD = 160 << 20  # the libraries and kernels that training and the final steps bring in
 
 
 def train(
@@ -52,8 +56,8 @@ def train(
     file or a recipe's name. With `resume`, the run in `out` goes on, or is returned if it has finished.
     Under torchrun, all ranks must call this, and train one model.
     """
-    from_file = with_files_found(read_config(config), source) if config else {}
-    given = merge(from_file, with_files_found(merge(settings), None))
+    from_file, own = merge(read_config(config) if config else {}), merge(settings)
+    given = merge(from_file, located_files(from_file, source), own, located_files(own))
     return start(source, given, out=out, resume=resume, callbacks=callbacks)
 
 
@@ -81,7 +85,8 @@ def fit(
 ) -> tuple[Network, list[dict[str, Any]]]:
     """Train as a run with these resolved settings does, but write nothing and score no test node."""
     with _seeded(config), _bounded(config):
-        session = Session(_setup(config, callbacks), *_prepared(config, graph))
+        model = _network(config, graph)
+        session = Session(_setup(config, callbacks), model, *_loaders(config, graph, model.hops))
         session.take_initial_weights()
         session.run()
     return session.state.model, session.state.history
@@ -173,12 +178,13 @@ class _Job:
         return graph
 
     def _session(self, config: RunConfig, graph: Graph) -> Session:
-        started = time.perf_counter()
+        started, model = time.perf_counter(), _network(config, graph)
+        _check_final_pass(config, graph, model, len(self.ranks.local))
         with self.ranks.leader_first():
-            parts = _prepared(config, graph)
+            loaders = _loaders(config, graph, model.hops)
         self.prepared_at = time.perf_counter()
         self.seconds["prepare"] = self.prepared_at - started
-        return Session(_setup(config, self.callbacks, self.ranks), *parts)
+        return Session(_setup(config, self.callbacks, self.ranks), model, *loaders)
 
     def _complete(
         self, folder: Path, config: RunConfig, graph: Graph, session: Session, data: Mapping[str, Any]
@@ -242,15 +248,29 @@ def _seeded(config: RunConfig) -> Iterator[None]:
         yield
 
 
-def _prepared(config: RunConfig, graph: Graph) -> tuple[Network, Loader, Loader | None]:
-    model, options = Network(graph, config.model), {"seed": config.seed, **dict(config.loader)}
+def _network(config: RunConfig, graph: Graph) -> Network:
+    reserves.check_embeddings(graph, config.model, config.train, find_device(config.device))
+    return Network(graph, config.model)
+
+
+def _check_final_pass(config: RunConfig, graph: Graph, model: Network, sharers: int) -> None:
+    """Refuse now what would otherwise fail once the training is done."""
+    spreading = config.final.correct_and_smooth or config.final.baselines
+    needed = needs(model, graph, config.inference.chunk_bytes, spreading=spreading)
+    reserved = reserves.reserved(model, config.train) if config.device == "cpu" else 0
+    memory.need(reserved + _YET_TO_LOAD + needed.memory, "This run")
+    needed.check(reserved + _YET_TO_LOAD, sharers)
+
+
+def _loaders(config: RunConfig, graph: Graph, hops: int) -> tuple[Loader, Loader | None]:
+    options = {"seed": config.seed, **dict(config.loader)}
     loader = Loader(graph, config.sampler, "train", inductive=config.data.inductive, **options)
-    loader.prepare(model.hops, training=True)
+    loader.prepare(hops, training=True)
     val_loader = None
     if config.eval_sampler is not None and len(graph.splits["val"]):
         val_loader = Loader(graph, config.eval_sampler, "val", **options)
-        val_loader.prepare(model.hops, training=False)
-    return model, loader, val_loader
+        val_loader.prepare(hops, training=False)
+    return loader, val_loader
 
 
 def _setup(config: RunConfig, callbacks: Sequence[Any], ranks: Ranks = ALONE) -> Setup:

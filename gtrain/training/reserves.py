@@ -1,8 +1,17 @@
 """The memory that training the weights takes, whatever the batches."""
 
+import torch
+
+from gtrain import memory
+from gtrain.errors import InputError
+from gtrain.graph.graph import Graph
+from gtrain.kernels import resident
+from gtrain.models.config import ModelConfig
 from gtrain.models.network import Network
 from gtrain.training.config import TrainConfig
 from gtrain.training.groups import embedding_tables
+
+_FEWER = "Or lower model.hidden, or set model.embeddings=none."
 
 
 def weight_bytes(model: Network) -> tuple[int, int]:
@@ -20,3 +29,22 @@ def reserved(model: Network, config: TrainConfig) -> int:
 def _copies(config: TrainConfig) -> int:
     """Two moments and the best weights; a moving average, and the weights that it stands in for."""
     return 3 + 2 * bool(config.ema_decay)
+
+
+def check_embeddings(graph: Graph, model: ModelConfig, config: TrainConfig, device: torch.device) -> None:
+    """Refuse embeddings that cannot be trained, before they are made. They never go to disk."""
+    kinds = enumerate(graph.node_types)
+    if not (nodes := sum(kind.count for n, kind in kinds if kind.features is None and model.embeds(n))):
+        return
+    size = 4 * nodes * model.hidden * (1 + _copies(config))
+    what = f"Training the embeddings of {nodes:,} nodes without features"
+    if device.type == "cpu":
+        try:
+            memory.need(size, what)
+        except InputError as error:
+            raise InputError(f"{error} {_FEWER}") from None
+    elif size > (room := resident.room(device)):
+        raise InputError(
+            f"{what} needs {memory.mib(size)} on {device}, which has room for {memory.mib(max(room, 0))}. "
+            f"Raise memory, or use device=cpu. {_FEWER}"
+        )

@@ -20,6 +20,7 @@ from gtrain.inference.chunked import evaluating, split_pass
 from gtrain.inference.metrics import evaluate
 from gtrain.inference.sampled import sampled_pass
 from gtrain.kernels.jit import Array
+from gtrain.models.sending import Sender
 from gtrain.training import plugins
 from gtrain.training.callbacks import Hooks
 from gtrain.training.memory import Budget
@@ -77,7 +78,8 @@ class Validation:
             yield
             return
         state = self._state
-        with self._loader.feed(state.model.hops, False, repeat(0), share=state.ranks.share) as self._feed:
+        ahead, share = Sender(state.model, training=False).ahead, state.ranks.share
+        with self._loader.feed(state.model.hops, False, repeat(0), share=share, ahead=ahead) as self._feed:
             yield
 
     def is_due(self, epoch_ends: bool) -> bool:

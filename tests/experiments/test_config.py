@@ -3,7 +3,8 @@ import re
 import pytest
 
 from gtrain import InputError
-from gtrain.experiments.config import merge, parse, read_toml, with_files_found
+from gtrain.experiments.config import merge, parse, read_toml
+from gtrain.experiments.locating import located_files
 
 
 @pytest.mark.parametrize(
@@ -56,11 +57,11 @@ def test_file_names_are_looked_for_in_the_data_folder_and_then_here(tmp_path, mo
     for name in ("data/a.csv", "a.csv", "b.csv", "data/label"):
         (tmp_path / name).touch()
     given = {"nodes": "a.csv", "edges": "b.csv", "label": "label", "id": "user.id"}
-    found = {"nodes": str(tmp_path / "data" / "a.csv"), "edges": str(tmp_path / "b.csv")}
-    assert with_files_found({"data": given}, "data") == {"data": given | found}
+    found = {"data.nodes": str(tmp_path / "data" / "a.csv"), "data.edges": str(tmp_path / "b.csv")}
+    assert located_files({"data": given}, "data") == found
 
 
 def test_a_sheet_is_found_by_its_workbook(tmp_path):
     (tmp_path / "book.xlsx").touch()
-    found = with_files_found({"data": {"nodes": "book.xlsx#Shops"}}, tmp_path)
-    assert found["data"]["nodes"] == f"{tmp_path.resolve()}/book.xlsx#Shops"
+    found = located_files({"data": {"nodes": "book.xlsx#Shops"}}, tmp_path)
+    assert found["data.nodes"] == f"{tmp_path.resolve()}/book.xlsx#Shops"

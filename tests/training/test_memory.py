@@ -1,16 +1,18 @@
 import gc
 import logging
+import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from gtrain import Callback, InputError, Trainer, train
+from gtrain import Callback, InputError, Trainer, load_graph, train
 from gtrain.dataloaders import FullSampler, Loader, NeighborSampler
 from gtrain.dataloaders.registry import SAMPLERS
 from gtrain.experiments.config import read_toml
 from gtrain.experiments.run import start
-from gtrain.memory import bound
+from gtrain.memory import bound, used
 from gtrain.training import memory, usage
 from tests.graphs import plain_graph, same_weights, typed_graph
 from tests.training.fixtures import BrokenOffError, break_off, fit, noting, small_model, step_gradients
@@ -161,6 +163,29 @@ def test_without_a_budget_the_free_memory_is_one(steady, monkeypatch):
 def test_a_budget_that_is_already_spent_is_refused():
     with pytest.raises(InputError, match=r"does not fit in memory=64MiB. It needs .*MiB at least, .* in use"):
         fit(memory="64MiB")
+
+
+@pytest.mark.parametrize(
+    ("settings", "free_disk", "words"),
+    [
+        ({"model.hidden": 1 << 22}, None, r"embeddings of 3,000 nodes .* needs .*MiB.*model.embeddings=none"),
+        ({"model.embeddings": "none"}, None, r"too little. This run needs memory=\d+MiB"),
+        ({"model.embeddings": "none", "model.hidden": 512}, 1 << 20, r"needs \d+MiB in .*GTRAIN_SCRATCH"),
+    ],
+)
+def test_a_run_that_cannot_end_is_refused_before_it_begins(settings, free_disk, words, tmp_path, monkeypatch):
+    graph = load_graph({"edge_index": np.arange(3000).reshape(2, -1), "y": np.arange(3000) % 2})
+    monkeypatch.setattr(Loader, "prepare", None)
+    if free_disk:
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free_disk))
+    given = settings | {
+        "memory": used() + ((300 if free_disk else 100) << 20),
+        "device": "cpu",
+        "adapt": False,
+    }
+    with pytest.raises(InputError, match=words):
+        start(graph, given, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
 
 
 def test_the_largest_batch_size_that_fits_is_found(steady, caplog):
