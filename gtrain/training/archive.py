@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from gtrain.errors import InputError
-from gtrain.files import replacing
+from gtrain.files import check_format, replacing
 
 _DTYPES = {
     torch.float64: "F64",
@@ -69,11 +69,16 @@ def write_tree(path: Path, tree: Mapping[str, Any], version: int, keep_as: Path 
 
 def read_tree(path: Path, version: int) -> dict[str, Any]:
     tensors, metadata = read_tensors(path)
-    if (found := metadata.get("format", "")).isdigit() and int(found) > version:
-        raise InputError(f"{path} has format {found}, and this gtrain reads up to {version}. Upgrade gtrain.")
+    refuse_later(path, metadata, version)
     if metadata.get("crc32") != _checksum(metadata.get("tree", ""), tensors):
         raise DamagedError("its checksum is wrong")
     return _unpacked(json.loads(metadata["tree"]), tensors)
+
+
+def refuse_later(path: Path, metadata: Mapping[str, str], version: int) -> None:
+    """A file that names no number is somebody else's, or damaged, which its checksum tells."""
+    if (found := metadata.get("format", "")).isdecimal():
+        check_format(path, found, version)
 
 
 def _bytes(tensor: Tensor) -> memoryview:

@@ -157,9 +157,10 @@ def load_initial_weights(model: nn.Module, source: str | os.PathLike[str], parti
     path = Path(source).expanduser()
     path = path / WEIGHTS if path.is_dir() else path
     try:
-        theirs, ours = archive.read_tensors(path)[0], model.state_dict()
+        (theirs, metadata), ours = archive.read_tensors(path), model.state_dict()
     except (OSError, archive.DamagedError) as error:
         raise InputError(f"train.init_from: {path} cannot be read ({error}). Give a run folder.") from None
+    archive.refuse_later(path, metadata, WEIGHTS_FORMAT)
     fitting = {
         name: value for name, value in theirs.items() if name in ours and value.shape == ours[name].shape
     }

@@ -17,7 +17,7 @@ from gtrain.kernels import buffers
 from gtrain.kernels.backend import Backend, using
 from gtrain.models.network import Network
 from gtrain.ranks import ALONE, Ranks
-from gtrain.training import batching, debug, fingerprint, trackers
+from gtrain.training import batching, debug, fingerprint, reserves, trackers
 from gtrain.training.callbacks import Hooks, hooks_of
 from gtrain.training.config import LIMITS, TrainConfig
 from gtrain.training.hardware import find_precision
@@ -34,7 +34,6 @@ from gtrain.training.validation import Validation
 from gtrain.training.window import DivergedError, Windows
 
 log = logging.getLogger("gtrain")
-_COPIES_OF_WEIGHTS = 5  # that training adds on a device: a gradient, two moments, an average and its swap
 
 
 @dataclass(frozen=True)
@@ -79,8 +78,7 @@ class Session:
         self.state = State(model, config, optimisation, stopper, setup.memory, setup.ranks)
         # Before memory is planned, so that the plan counts them. `run` lets them go.
         self._resident = ExitStack()
-        weights = sum(parameter.nbytes for parameter in model.parameters())
-        self._resident.enter_context(features_kept(graph, model.device, _COPIES_OF_WEIGHTS * weights))
+        self._resident.enter_context(features_kept(graph, model.device, reserves.reserved(model, config)))
         self._budget, self._replicas = Budget(self.state), Replicas(self.state, loader.seed)
         if setup.ranks.size > 1:
             self._meet(loader, watch or {})

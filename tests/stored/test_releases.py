@@ -140,11 +140,7 @@ def test_a_search_goes_on():
         ("cut/run.json", "train --out cut --resume"),
         ("finished/schema/schema.json", "evaluate finished"),
         ("finished/weights.safetensors", "evaluate finished"),
-        pytest.param(
-            "finished/weights.safetensors",
-            "train --config finished/config.toml train.init_from=finished",
-            marks=pytest.mark.xfail(reason="init_from does not check it yet"),
-        ),
+        ("finished/weights.safetensors", "train --config finished/config.toml train.init_from=finished"),
         ("cut/checkpoint.safetensors", "train --out cut --resume"),
         ("experiment/*/*/run.json", "run experiment.toml --out experiment"),
         ("experiment/*/*/measured.json", "run experiment.toml --out experiment"),

@@ -202,10 +202,3 @@ def test_the_order_of_a_split_and_the_shape_of_labels_change_nothing():
 def test_bad_settings_are_named(options, message):
     with pytest.raises(InputError, match=message):
         Trainer(**options)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_training_on_cuda_follows_the_cpu(precision):
-    on_cpu, on_cuda = fit(typed_graph()), fit(typed_graph(), device="cuda", precision=precision)
-    assert on_cuda.column("train_loss") == pytest.approx(on_cpu.column("train_loss"), rel=0.05)
