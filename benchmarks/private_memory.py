@@ -3,7 +3,7 @@
     python benchmarks/private_memory.py DATA memory=2GiB train.epoch_max=2
     python benchmarks/private_memory.py --growth train.epoch_max=2
 
-Private memory is RssAnon + RssShmem, read every 2 ms. Each command starts with an empty sampler cache.
+Private memory is RssAnon + RssShmem, read every 5 ms. Each command starts with an empty sampler cache.
 The exit status is 1 if a command goes over `memory`, or if something grows more than 12 times.
 """
 
@@ -19,7 +19,7 @@ from pathlib import Path
 
 from pydantic import ByteSize, TypeAdapter
 
-SECONDS_BETWEEN_LOOKS = 0.002
+SECONDS_BETWEEN_LOOKS = 0.005
 SCALE, MOST_GROWTH = 10, 12
 PRIVATE = "private MiB"
 Figures = dict[str, dict[str, float]]
@@ -32,7 +32,7 @@ def watch(arguments: list[object], cache: Path) -> dict[str, float]:
     private = mapped = 0
     while child.poll() is None:
         status = Path(f"/proc/{child.pid}/status").read_text()
-        kib = {name: int(size) for name, size in re.findall(r"(\w+):\s*(\d+) kB", status)}
+        kib = {name: int(size) for name, size in re.findall(r"\n(Rss\w+|VmHWM):\s*(\d+)", status)}
         private = max(private, kib.get("RssAnon", 0) + kib.get("RssShmem", 0))
         mapped = max(mapped, kib.get("VmHWM", 0))
         time.sleep(SECONDS_BETWEEN_LOOKS)

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from gtrain.graph.graph import Graph
+from gtrain.graph.homophily import homophily
 from gtrain.kernels.jit import Array
-from gtrain.kernels.sparse import SparseMatrix, entry_rows, row_entries
+from gtrain.kernels.sparse import SparseMatrix
 from gtrain.models.label_inputs import training_features
 
-_MOST_EDGES = 500_000  # that homophily is measured on
-_LEAST_EDGES = 20  # fewer say nothing
+_LEAST_EDGES = 20  # fewer say nothing about homophily
 _LEAST_WORDS, _DENSEST = 8, 0.2
 
 
@@ -54,17 +54,6 @@ class Traits:
 
     @cached_property
     def homophily(self) -> float | None:
-        """Adjusted homophily (Platonov et al. 2023) of training and validation nodes: 0 by chance."""
-        graph, known = self.graph, np.concatenate([self.train, self.graph.splits["val"]])
-        if graph.multi_label:
-            return None
-        edges = int((graph.indptr[known + 1] - graph.indptr[known]).sum())
-        nodes = known[:: edges // _MOST_EDGES + 1].copy()
-        indptr, entries = row_entries(graph.indptr, nodes)
-        sources, destinations = graph.indices[entries], nodes[entry_rows(indptr)]
-        kept = np.isin(sources, known) & (sources != destinations)
-        if kept.sum() < _LEAST_EDGES:
-            return None
-        ends = graph.labels[np.stack([sources[kept], destinations[kept]])]
-        chance = np.square(np.bincount(ends.ravel()) / ends.size).sum()
-        return float(((ends[0] == ends[1]).mean() - chance) / (1 - chance)) if chance < 1 else None
+        """Adjusted homophily of training and validation nodes: 0 by chance."""
+        found = homophily(self.graph, np.concatenate([self.train, self.graph.splits["val"]]))
+        return found.adjusted if found and found.edges >= _LEAST_EDGES else None
