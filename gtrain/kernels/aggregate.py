@@ -11,11 +11,10 @@ from gtrain.kernels import backend, buffers
 from gtrain.kernels.csr import csr_product
 from gtrain.kernels.floats import load, narrow, prefetch, raw
 from gtrain.kernels.jit import NO_INDEX, Array, kernel
+from gtrain.kernels.row_sum import LANES, MOST_VECTORS, row_sum
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 from gtrain.kernels.threads import over_rows
-
-_LOOK_AHEAD = 12  # entries; sources lie anywhere, so they are asked for before they are needed
 
 
 class Root(IntEnum):
@@ -71,6 +70,25 @@ def _multiply(matrix: SparseMatrix, x: Tensor, index: Array, root: Root, dtype: 
 
 
 @kernel
+def _rows_of(index: Array, sources: Array) -> Array:
+    rows = np.empty(len(sources), np.int32)
+    for i in range(len(sources)):
+        rows[i] = index[np.uint32(sources[i])]
+    return rows
+
+
+@kernel
+def _cuts(width: int) -> Array:
+    """Cut the columns into about equal parts that fit in the registers. Below one vector, into none."""
+    vectors = -(-width // LANES)
+    parts = -(-vectors // MOST_VECTORS) if width >= LANES else 0
+    cuts = np.full(parts + 1, width)
+    for part in range(parts):
+        cuts[part] = vectors * part // parts * LANES
+    return cuts
+
+
+@kernel
 def _aggregate(
     start: int,
     stop: int,
@@ -84,32 +102,29 @@ def _aggregate(
     roots: int,
 ) -> None:
     width = np.uint64(min(x.shape[1], out.shape[1]))  # unsigned offsets need no wrap-around check
-    indexed, last = len(index) > 0, indptr[stop] - 1
-    total = np.empty(width, np.float32)
+    indexed, first = len(index) > 0, indptr[start]
+    sources, values = indices[first : indptr[stop]], values[first : indptr[stop]]
+    if indexed:
+        sources = _rows_of(index, sources)
+    total, cuts = np.empty(width, np.float32), _cuts(np.int64(width))
     for row in range(start, stop):
         has_root = root != 0 and row < roots
         own = np.int64(index[row]) if indexed and has_root else row
         if root != 0 and row + 2 < roots:
             soon = np.int64(index[row + 2]) if indexed else row + 2
-            for line in range(0, x.shape[1], 64 // x.itemsize):
+            for line in range(np.int64(width) * (root < 0), x.shape[1], 64 // x.itemsize):
                 prefetch(x, soon * x.shape[1] + line)
+        entries = indptr[row] - first, indptr[row + 1] - first
+        for part in range(len(cuts) - 1):
+            row_sum(x, sources, values, entries, (cuts[part], cuts[part + 1]), total)
+        if width < LANES:
+            total[:] = 0
+            for entry in range(entries[0], entries[1]):
+                for column in range(width):
+                    total[column] += values[entry] * load(x[sources[entry], column])
         if has_root and root < 0:
             for column in range(width):
-                total[column] = load(x[own, width + column])
-        else:
-            for column in range(width):
-                total[column] = 0
-        for entry in range(indptr[row], indptr[row + 1]):
-            source, soon = np.int64(indices[entry]), np.int64(indices[min(entry + _LOOK_AHEAD, last)])
-            if indexed:
-                source, soon = np.int64(index[source]), np.int64(index[soon])
-            for line in range(0, np.int64(width), 64 // x.itemsize):
-                prefetch(x, soon * x.shape[1] + line)
-            if indexed:
-                prefetch(index, np.int64(indices[min(entry + 4 * _LOOK_AHEAD, last)]))
-            value = values[entry]
-            for column in range(width):
-                total[column] += value * load(x[source, column])
+                total[column] += load(x[own, width + column])
         for column in range(width):
             out[row, column] = narrow(total[column], out)
         if root > 0 and has_root:
