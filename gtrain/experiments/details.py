@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from gtrain.graph.graph import Graph
-from gtrain.inference import tables
+from gtrain.graph.pieces import pieces
 from gtrain.inference.calibration import reliability
 from gtrain.inference.counts import is_right
 from gtrain.inference.metrics import confidence, decide
@@ -32,7 +32,7 @@ def report_details(graph: Graph, nodes: Array, logits: Tensor) -> dict[str, Any]
     }
     if not len(nodes):
         return details
-    parts = (_answers(graph, nodes[span], logits) for span in tables.spans(len(nodes), logits.shape[1]))
+    parts = (_answers(graph, nodes[span], logits) for span in pieces(len(nodes), logits.shape[1]))
     answers, sure, right = map(np.concatenate, zip(*parts, strict=True))
     details["degrees"] = _by_degree(graph.indptr[nodes + 1] - graph.indptr[nodes], right)
     details["confidence"] = reliability(sure, right)

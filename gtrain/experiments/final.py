@@ -51,7 +51,7 @@ def finish(
             facts["sampled"] = _sampled(config, graph, model, ranks)
         with _timed(seconds, "inference"):
             outputs = [split_pass(ranks, model, graph, chunk_bytes=config.inference.chunk_bytes)]
-    facts |= {"best_epoch": state.best_epoch, "seconds": seconds}
+    facts |= {"best_epoch": state.best_epoch, "seconds": seconds} | machine.peak_device_memory(model.device)
     return ranks.on_first(lambda: _conclude(folder, config, graph, outputs.pop(), facts, ranks.size))
 
 

@@ -15,6 +15,7 @@ from gtrain.errors import InputError
 from gtrain.experiments import folder as run_folder
 from gtrain.experiments import run_files
 from gtrain.experiments.config import RunConfig
+from gtrain.files import check_format
 from gtrain.graph.graph import Graph
 from gtrain.graph.ids import Ids
 from gtrain.inference.finishing import Finishing
@@ -24,7 +25,7 @@ from gtrain.kernels.jit import Array
 from gtrain.models.network import Network
 from gtrain.readers.like import load_like
 from gtrain.readers.schema import Schema
-from gtrain.training import archive
+from gtrain.training import archive, records
 from gtrain.training.hardware import find_device
 
 log = logging.getLogger("gtrain")
@@ -73,8 +74,7 @@ def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | Non
 def read_weights(folder: Path) -> dict[str, Tensor]:
     with run_files.reading(file := folder / run_folder.WEIGHTS, archive.DamagedError):
         weights, metadata = archive.read_tensors(file)
-        if (version := int(metadata["format"])) > run_folder.FORMAT:
-            raise InputError(f"{file} has format {version}, from a later gtrain. Upgrade gtrain to read it.")
+        check_format(file, metadata.get("format"), records.WEIGHTS_FORMAT)
     return weights
 
 

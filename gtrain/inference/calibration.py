@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gtrain.inference import tables
+from gtrain.graph.pieces import pieces_of
 from gtrain.kernels.jit import Array
 
 _WIDEST_FACTOR = 20.0
@@ -32,7 +32,7 @@ def fit_temperature(logits: Tensor, labels: Array) -> float:
 
     def loss(log_temperature: float) -> float:
         temperature = math.exp(log_temperature)
-        return sum(summed(logits[span] / temperature, truth[span]) for span in tables.spans(*logits.shape))
+        return sum(summed(logits[span] / temperature, truth[span]) for span in pieces_of(logits))
 
     reach = math.log(_WIDEST_FACTOR)
     return math.exp(

@@ -15,6 +15,7 @@ from gtrain.graph.batch import Inputs, features_kept
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
 from gtrain.graph.hops import full_block
+from gtrain.graph.locality import order_if_it_pays, places_of
 from gtrain.inference import tables
 from gtrain.inference.blocks import listed_block, looked_up, running_edges, with_neighbours
 from gtrain.inference.needs import chunk_budget, needs
@@ -123,22 +124,19 @@ class _Table:
 
     @classmethod
     def of(cls, rows: Tensor, nodes: Array) -> "_Table":
-        if np.array_equal(nodes, numbers := np.arange(len(nodes), dtype=np.int32)):
-            return cls(rows)
-        places = np.empty(nodes.max() + 1, np.int32)
-        places[nodes] = numbers
-        return cls(rows, places)
+        in_order = np.array_equal(nodes, np.arange(len(nodes), dtype=np.int32))
+        return cls(rows, None if in_order else places_of(nodes))
 
     def take(self, nodes: Array) -> Rows:
         return Rows(self.rows, self._index(nodes))
 
     def whole(self, nodes: Array) -> Tensor:
         """Return the nodes' rows on the host."""
-        rows = np.arange(len(nodes), dtype=np.int32)
-        if self.rows.is_cpu and len(self.rows) == len(rows) and np.array_equal(self._index(nodes), rows):
-            return self.rows
-        out = tables.blank(len(nodes), self.rows.shape[1])
-        return self.copy_to(out, rows, nodes)
+        index, rows = self._index(nodes), np.arange(len(nodes), dtype=np.int32)
+        if not self.rows.is_cpu:
+            return self.copy_to(tables.blank(len(nodes), self.rows.shape[1]), rows, nodes)
+        in_order = len(self.rows) == len(rows) and np.array_equal(index, rows)
+        return self.rows if in_order else tables.taken(self.rows, index)
 
     def copy_to(self, out: Tensor, rows: Array, nodes: Array) -> Tensor:
         return tables.put(out, rows, lambda some: self.take(nodes[some]).dense().cpu())
@@ -158,7 +156,7 @@ class _Encoded:
 
     def take(self, nodes: Array) -> Rows:
         inputs = replace(Inputs.gather(self.graph, nodes), hidden=self.hidden)
-        return self.model.encoder(inputs.to(self.model.device) if self.model.encoder.types else inputs)
+        return self.model.encoder(inputs, self.model.device)
 
     @property
     def is_sparse(self) -> bool:
@@ -206,13 +204,21 @@ class _Pass:
         return source if isinstance(source, _Table) else self._stored(source, needed[0])
 
     def _needed(self, stages: list[Stage], asked: Array) -> list[Array]:
-        """Return the nodes of each table, from the last to the input."""
+        """Return the nodes of each table, from the last to the input, in the order of its rows."""
         marked = np.zeros(self.graph.num_nodes, bool)
         marked[asked] = True
         masks = [marked]
         for stage in reversed(stages):
             masks.append(with_neighbours(self.graph, masks[-1]) if stage.layer.reads_edges else masks[-1])
-        return [np.flatnonzero(mask).astype(np.int32) for mask in masks]
+        degrees, layers = np.diff(self.graph.indptr), (stage.layer for stage in reversed(stages))
+        reads = [
+            (int(degrees.sum(where=mask)), min(layer.inputs, layer.outputs))
+            for layer, mask in zip(layers, masks, strict=False)
+            if layer.reads_edges
+        ]
+        if (order := order_if_it_pays(self.graph, reads)) is None:
+            return [np.flatnonzero(mask).astype(np.int32) for mask in masks]
+        return [order if mask.all() else order[mask[order]] for mask in masks]
 
     def _projects(self, stage: Stage, sources: Array, destinations: Array) -> bool:
         edges = int(running_edges(self.graph.indptr, destinations)[-1])

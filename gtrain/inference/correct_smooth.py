@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gtrain.graph.graph import Graph
+from gtrain.graph.pieces import pieces_of
 from gtrain.inference import tables
 from gtrain.inference.spreading import TINY, Spreader, as_logits, label_rows, with_mass
 
@@ -56,7 +57,7 @@ def _candidates(spreader: Spreader, logits: Tensor) -> Iterator[tuple[CorrectAnd
     """Smoothing is linear, so the guesses and the corrections are smoothed apart, and added at each scale."""
     graph, val = spreader.graph, spreader.graph.splits["val"]
     guesses, errors = _guesses_and_errors(graph, logits)
-    total = sum(float(errors[span].abs().sum()) for span in tables.spans(*errors.shape))
+    total = sum(float(errors[span].abs().sum()) for span in pieces_of(errors))
     mean_error = total / len(graph.splits["train"])
     plain = spreader.spread(guesses, _SMOOTH_ALPHAS, _STEPS, val)
     del guesses

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
+from gtrain.graph.pieces import pieces, pieces_of
 from gtrain.inference import tables
 from gtrain.inference.counts import ClassCounts
 from gtrain.kernels.jit import Array
@@ -60,7 +61,7 @@ def confidence(logits: Tensor, multi_label: bool) -> Tensor:
 
 
 def check_finite(logits: Tensor) -> None:
-    if not all(np.isfinite(logits[span].numpy()).all() for span in tables.spans(*logits.shape)):
+    if not all(np.isfinite(logits[span].numpy()).all() for span in pieces_of(logits)):
         raise FloatingPointError("The model's outputs are not finite. Lower train.lr, or scale the features.")
 
 
@@ -111,13 +112,13 @@ def _counts(graph: Graph, nodes: Array, logits: Tensor) -> ClassCounts:
 
 def _counted(graph: Graph, nodes: Array, answers: Callable[[slice], Array], outputs: int = 0) -> ClassCounts:
     width = max(len(graph.classes), outputs)
-    spans = tables.spans(len(nodes), width)
+    spans = pieces(len(nodes), width)
     return reduce(add, (ClassCounts.of(graph.labels[nodes[span]], answers(span), width) for span in spans))
 
 
 def _loss(graph: Graph, nodes: Array, logits: Tensor) -> float:
     total, count = 0.0, 0
-    for span in tables.spans(*logits.shape):
+    for span in pieces_of(logits):
         labels, rows = torch.from_numpy(graph.labels[nodes[span]]), logits[span]
         # A class that only test nodes have is always answered wrongly, and has no loss.
         if labels.ndim == 1 and not (known := labels < rows.shape[1]).all():

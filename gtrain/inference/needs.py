@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from gtrain import memory
-from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
-from gtrain.inference.tables import WORKING_BYTES
 from gtrain.models.network import Network
 
 _CHUNKS_IN_THE_BOUND = 16
 _COPIES_OF_A_CHUNK = 2  # reused buffers outlast their chunk
+_MOST_WORK_OF_A_BYTE = 32  # of tables and edges: a small graph does not fill a chunk
 _BYTES_OF_A_NODE, _BYTES_OF_A_NODE_A_LAYER = 48, 5  # lists and masks of nodes, which never go to disk
 _SPREADING_TABLES, _VALIDATION_TABLES = 7, 20
 _BYTES_OF_A_SPREADING_EDGE = 8
@@ -24,13 +23,8 @@ class Needs:
 
     def check(self, reserved: int = 0, sharers: int = 1) -> None:
         """Refuse what cannot fit once `reserved` more bytes are taken. `sharers` processes share the disk."""
-        memory.trim()
+        memory.need(reserved + self.memory, "Exact inference, even with its tables on disk,")
         room, bound = memory.room() - reserved, memory.bound()
-        if bound is not None and (least := memory.used() + reserved + self.memory) > bound:
-            raise InputError(
-                f"Exact inference needs memory={memory.mib(least).replace(',', '')} or more, even with its "
-                f"tables on disk, and has {memory.mib(bound)}. Raise memory."
-            )
         if 2 * (self.disk + self.memory) * (sharers if bound is None else 1) > room:
             memory.check_scratch(self.disk * sharers, "Exact inference")
 
@@ -51,9 +45,9 @@ def needs(
     """
     lists = graph.num_nodes * (_BYTES_OF_A_NODE + _BYTES_OF_A_NODE_A_LAYER * len(model.stages))
     tables = max(_of_a_pass(model, graph), _after_a_pass(graph, len(model.classes) + 1, spreading))
-    work = min(WORKING_BYTES, _COPIES_OF_A_CHUNK * (tables + 64 * graph.num_edges))
-    chunks = _COPIES_OF_A_CHUNK * min(chunk_budget(int(chunk_bytes)), 16 * tables + 64 * graph.num_edges)
-    return Needs(lists + max(work, chunks), tables if whole else 0)
+    chunks = _COPIES_OF_A_CHUNK * chunk_budget(int(chunk_bytes)) if memory.bound() else 0  # else they halve
+    work = min(max(memory.WORK, chunks), _MOST_WORK_OF_A_BYTE * (tables + 4 * graph.num_edges))
+    return Needs(lists + work, tables if whole else 0)
 
 
 def _of_a_pass(model: Network, graph: Graph) -> int:

@@ -18,6 +18,7 @@ from gtrain.errors import InputError
 from gtrain.files import replacing, writing
 from gtrain.graph.graph import Graph
 from gtrain.graph.ids import Ids
+from gtrain.graph.pieces import pieces
 from gtrain.inference import tables
 from gtrain.inference.metrics import check_finite, confidence, decide
 from gtrain.kernels.jit import Array
@@ -60,7 +61,7 @@ def prediction_table(
         return pa.table(columns)
 
     width = _FLOATS_OF_THE_TEXT + logits.shape[1] + (0 if embeddings is None else embeddings.shape[1])
-    return _joined(map(part, tables.spans(len(nodes), width)), len(nodes))
+    return _joined(map(part, [*pieces(len(nodes), width)] or [slice(0)]), len(nodes))
 
 
 def _joined(parts: Iterator[pa.Table], rows: int) -> pa.Table:

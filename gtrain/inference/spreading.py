@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -11,15 +10,19 @@ from torch.nn import functional
 
 from gtrain import memory
 from gtrain.graph.graph import Graph
+from gtrain.graph.locality import order_if_it_pays, places_of
+from gtrain.graph.pieces import pieces, row_pieces
 from gtrain.inference import tables
+from gtrain.inference.blocks import listed_block, looked_up, running_edges
 from gtrain.kernels import buffers
 from gtrain.kernels.aggregate import aggregate
-from gtrain.kernels.jit import NO_VALUES, Array, kernel
+from gtrain.kernels.jit import Array, kernel
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 
 TINY = 1e-20  # stands for a share of zero: it has a logarithm, and its products are not subnormal
-_EDGES_OF_A_PART = 1 << 20
+_USUAL_STEPS = 40  # of one spreader
+_PIECES_OF_A_PRODUCT = 4
 
 
 class Spreader:
@@ -29,11 +32,19 @@ class Spreader:
         self.graph = graph
 
     @cached_property
-    def _matrix(self) -> SparseMatrix:
+    def _layout(self) -> tuple[SparseMatrix, Array]:
+        """The matrix, in an order that keeps neighbours close, and each node's place in that order."""
         graph, weights = self.graph, self.graph.plain_weights
-        values = _edge_array(graph, np.float32)
-        _normalise(graph.indptr, graph.indices, NO_VALUES if weights is None else weights, values)
-        return SparseMatrix(graph.indptr, graph.indices, values, graph.num_nodes)
+        order = order_if_it_pays(graph, [(_USUAL_STEPS * graph.num_edges, graph.num_outputs)])
+        order = np.arange(graph.num_nodes, dtype=np.int32) if order is None else order
+        indptr, places = running_edges(graph.indptr, order), places_of(order)
+        indices, values = _edge_array(graph, np.int32), _edge_array(graph, np.float32)
+        for rows in row_pieces(indptr, _PIECES_OF_A_PRODUCT):
+            block, edges = listed_block(graph, order[rows]), slice(indptr[rows.start], indptr[rows.stop])
+            indices[edges] = looked_up(places, block.nodes[block.num_destinations :])
+            values[edges] = 1 if weights is None else weights[block.edges]
+        _normalise(indptr, indices, values)
+        return SparseMatrix(indptr, indices, values, graph.num_nodes), places
 
     def spread(
         self, start: Tensor, alphas: Sequence[float], steps: int, nodes: Array | None = None
@@ -42,36 +53,36 @@ class Spreader:
 
         Unrolled, that is a weighted sum of the powers of S times `start`, which all alphas share.
         """
-        rows, width = np.arange(len(start), dtype=np.int32) if nodes is None else nodes, start.shape[1]
+        (matrix, places), width = self._layout, start.shape[1]
         power, spare = (tables.zeros(self.graph.num_nodes, width) for _ in range(2))
-        power[: len(start)] = start
+        power.index_copy_(0, torch.from_numpy(places[: len(start)]).long(), start)
+        rows = torch.from_numpy(places[: len(start)] if nodes is None else places[nodes])
         sums = [tables.zeros(len(rows), width) for _ in alphas]
         with buffers.reusing():
             for step in range(steps + 1 if any(alphas) else 1):
                 if step:
-                    power, spare = self._multiply(power, spare), power
-                for span in tables.spans(len(rows), width):
-                    part = Rows(power, rows[span]).dense()
+                    power, spare = _multiply(matrix, power, spare), power
+                for span in pieces(len(rows), width):
+                    part = power.index_select(0, rows[span])
                     for total, alpha in zip(sums, alphas, strict=True):
                         total[span].add_(part, alpha=alpha**step * (1 - alpha if step < steps else 1))
         return sums
 
-    def _multiply(self, table: Tensor, out: Tensor) -> Tensor:
-        matrix = self._matrix
-        by_edges = np.searchsorted(matrix.indptr, np.arange(0, len(matrix.indices), _EDGES_OF_A_PART))
-        by_rows = [span.stop for span in tables.spans(*table.shape)]
-        for start, stop in pairwise(sorted({0, *by_edges.tolist(), *by_rows})):
-            indptr = matrix.indptr[start : stop + 1]
-            edges = slice(indptr[0], indptr[-1])
-            part = SparseMatrix(indptr - indptr[0], matrix.indices[edges], matrix.values[edges], len(table))
-            out[start:stop] = aggregate(part, Rows(table))
-        return out
+
+def _multiply(matrix: SparseMatrix, table: Tensor, out: Tensor) -> Tensor:
+    weights = matrix.indptr + np.arange(len(matrix.indptr)) * table.shape[1]  # bounds both edges and floats
+    for rows in row_pieces(weights, _PIECES_OF_A_PRODUCT):
+        indptr = matrix.indptr[rows.start : rows.stop + 1]
+        edges = slice(indptr[0], indptr[-1])
+        part = SparseMatrix(indptr - indptr[0], matrix.indices[edges], matrix.values[edges], len(table))
+        out[rows] = aggregate(part, Rows(table))
+    return out
 
 
 def _edge_array(graph: Graph, dtype: type) -> Array:
     """It is read from end to end, which a disk does well, so it leaves the memory to the tables."""
-    shape = (graph.num_edges,)
-    return np.zeros(shape, dtype) if tables.has_room(16 * graph.num_edges) else memory.on_disk(shape, dtype)
+    make = memory.zeros if tables.has_room(16 * graph.num_edges) else memory.on_disk
+    return make((graph.num_edges,), dtype)
 
 
 def label_table(graph: Graph, classes: int) -> Tensor:
@@ -106,15 +117,15 @@ def as_logits(spread: Tensor, floor: Tensor, trace: float, multi_label: bool) ->
 
 
 @kernel
-def _normalise(indptr: Array, indices: Array, weights: Array, values: Array) -> None:
-    """Write each edge's weight over the root of its ends' degrees. Self-loops count for nothing."""
+def _normalise(indptr: Array, indices: Array, values: Array) -> None:
+    """Divide each edge's weight by the root of its ends' degrees. Self-loops count for nothing."""
     incoming, outgoing = np.zeros(len(indptr) - 1), np.zeros(len(indptr) - 1)
     for row in range(len(indptr) - 1):
         for edge in range(indptr[row], indptr[row + 1]):
-            if indices[edge] != row:
-                values[edge] = weights[edge] if len(weights) else 1.0
-                incoming[row] += values[edge]
-                outgoing[indices[edge]] += values[edge]
+            if indices[edge] == row:
+                values[edge] = 0
+            incoming[row] += values[edge]
+            outgoing[indices[edge]] += values[edge]
     for row in range(len(indptr) - 1):
         for edge in range(indptr[row], indptr[row + 1]):
             if values[edge] > 0:

@@ -1,27 +1,25 @@
-"""Tables of floats with a row a node. They lie on disk when they must, and are worked on a span at a time."""
+"""Tables of floats with a row a node. They lie on disk when they must, and are worked on in pieces."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gtrain import memory
+from gtrain.graph.pieces import pieces, pieces_of
 from gtrain.kernels import buffers
 from gtrain.kernels.jit import Array
 
-WORKING_BYTES = 64 << 20  # a table in memory must leave room for the work on it
-_FLOATS_OF_A_SPAN = 1 << 19
 _LINE = 16  # floats; rows that start on a cache line are read faster
-_SMALL = 1 << 20  # bytes
 
 
 def has_room(size: int) -> bool:
     """Tell whether so many bytes should be held in memory."""
-    if memory.fits(size if size <= _SMALL else size + WORKING_BYTES):
+    if memory.fits(size):
         return True
     buffers.release()
-    return memory.fits(size + WORKING_BYTES)
+    return memory.fits(size)
 
 
 def blank(rows: int, width: int) -> Tensor:
@@ -39,20 +37,11 @@ def zeros(rows: int, width: int) -> Tensor:
     return blank(rows, width).zero_()
 
 
-def spans(rows: int, width: int) -> Iterator[slice]:
-    """Yield at least one. They depend on the shape alone, so that no sum depends on the memory."""
-    step = max(1, _FLOATS_OF_A_SPAN // max(1, width))
-    return (slice(start, min(start + step, rows)) for start in range(0, max(1, rows), step))
-
-
 def mapped(function: Callable[..., Tensor], *tables: Tensor) -> Tensor:
     """Return `function(*tables)`, for a function that works row by row."""
-    out = None
-    for span in spans(*tables[0].shape):
-        rows = function(*(table[span] for table in tables))
-        out = blank(len(tables[0]), rows.shape[1]) if out is None else out
-        out[span] = rows
-    assert out is not None
+    out = blank(len(tables[0]), function(*(table[:0] for table in tables)).shape[1])
+    for span in pieces_of(tables[0]):
+        out[span] = function(*(table[span] for table in tables))
     return out
 
 
@@ -63,6 +52,6 @@ def taken(table: Tensor, rows: Array) -> Tensor:
 
 def put(table: Tensor, rows: Array, values: Callable[[Array], Tensor]) -> Tensor:
     """Set `table[rows] = values(rows)`, for distinct rows, and return the table."""
-    for span in spans(len(rows), table.shape[1]):
+    for span in pieces(len(rows), table.shape[1]):
         table.index_copy_(0, torch.from_numpy(rows[span]).long(), values(rows[span]))
     return table

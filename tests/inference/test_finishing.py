@@ -6,7 +6,7 @@ import torch
 from torch_geometric.nn.models import CorrectAndSmooth as PygCorrectAndSmooth
 
 from gtrain import load_graph
-from gtrain.inference import correct_smooth
+from gtrain.inference import correct_smooth, spreading
 from gtrain.inference.baselines import features_only, label_propagation
 from gtrain.inference.calibration import fit_temperature
 from gtrain.inference.correct_smooth import CorrectAndSmooth
@@ -31,12 +31,18 @@ def noisy_logits(graph, signal):
     return torch.randn(truth.shape) + signal * (torch.tensor(truth).float() - 0.5)
 
 
+def shuffled(graph, reads):
+    return np.random.default_rng(0).permutation(graph.num_nodes).astype(np.int32)
+
+
 def judge(graph, split="val"):
     return Judge(graph, graph.splits[split], "accuracy")
 
 
 @pytest.mark.parametrize("graph", [plain_graph(weighted=True), typed_graph()], ids=["directed", "typed"])
-def test_spreading_is_the_iteration_with_a_dense_matrix(graph):
+@pytest.mark.parametrize("order", [lambda *_: None, shuffled], ids=["as numbered", "in another order"])
+def test_spreading_is_the_iteration_with_a_dense_matrix(graph, order, monkeypatch):
+    monkeypatch.setattr(spreading, "order_if_it_pays", order)
     weights = dense_relations(graph).amax(dim=0).fill_diagonal_(0)
     matrix = (weights / (weights.sum(1)[:, None] * weights.sum(0)).sqrt()).nan_to_num()
     count, nodes = graph.target.count, graph.splits["val"]

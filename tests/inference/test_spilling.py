@@ -9,13 +9,14 @@ import torch
 
 import gtrain
 from gtrain import InputError, chunked_pass, load_graph, memory
-from gtrain.inference import spreading, tables
+from gtrain.graph import pieces
+from gtrain.inference import chunked, tables
 from gtrain.inference.needs import Needs, needs
 from gtrain.models import build_model
 from gtrain.models.registry import LAYERS
 from tests.graphs import plain_arrays, typed_graph
 from tests.inference.test_chunked import GRAPHS, close
-from tests.inference.test_finishing import communities
+from tests.inference.test_finishing import communities, shuffled
 from tests.reference import reference_logits, scrambled
 
 MIB = 1 << 20
@@ -52,6 +53,27 @@ def test_spilled_tables_give_the_same_bits_within_the_foreseen_disk(name, kind):
     assert max(sizes) <= needs(model, graph, 9000).disk
 
 
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("kind", GRAPHS)
+def test_any_order_gives_the_dense_formula_in_memory_and_on_disk(name, kind, monkeypatch):
+    graph = GRAPHS[kind](2)
+    model = scrambled(build_model(graph, name=name, hidden=8, residual=name != "gat"))
+    expected = reference_logits(model, graph)[: graph.target.count]
+    monkeypatch.setattr(chunked, "order_if_it_pays", shuffled)
+    close(logits := chunked_pass(model, graph, chunk_bytes=9000), expected)
+    close(chunked_pass(model, graph, [17, 2, 17]), expected[[17, 2, 17]])
+    with all_on_disk():
+        assert torch.equal(chunked_pass(model, graph, chunk_bytes=9000), logits)
+
+
+def test_an_order_changes_no_fold_of_the_labels(monkeypatch):
+    graph = typed_graph()
+    model = scrambled(build_model(graph, hidden=8, label_inputs=True))
+    expected = chunked_pass(model, graph)
+    monkeypatch.setattr(chunked, "order_if_it_pays", shuffled)
+    close(chunked_pass(model, graph), expected)
+
+
 def results(run):
     varying = ("seconds", "peak_memory_mib")
     files = [(run.path / name).read_bytes() for name in ("predictions.csv", "report.json")]
@@ -77,11 +99,10 @@ def alike(first, second):
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
-def test_many_spans_give_what_one_gives(tmp_path, monkeypatch, multi_label):
+def test_many_pieces_give_what_one_gives(tmp_path, monkeypatch, multi_label):
     graph = communities(multi_label=multi_label)
     metrics, _, (table, _) = results(gtrain.train(graph, out=tmp_path / "one", **SHORT))
-    monkeypatch.setattr(tables, "_FLOATS_OF_A_SPAN", 150)
-    monkeypatch.setattr(spreading, "_EDGES_OF_A_PART", 700)
+    monkeypatch.setattr(pieces, "AT_ONCE", 150)
     cut, _, (cut_table, _) = results(run := gtrain.train(graph, out=tmp_path / "many", **SHORT))
     assert metrics["final"]["correct_and_smooth"]
     assert alike(cut, metrics)
@@ -108,9 +129,9 @@ def watching_memory():
 @pytest.mark.skipif(sys.platform != "linux", reason="private memory is read from /proc")
 def test_the_least_memory_is_enough_for_an_input_that_is_larger():
     nodes, rng = 20_000, np.random.default_rng(0)
-    arrays = plain_arrays(nodes=nodes, edges=nodes, classes=1500) | {"x": rng.random((nodes, 4))}
+    arrays = plain_arrays(nodes=nodes, edges=nodes, classes=2000) | {"x": rng.random((nodes, 4))}
     graph = load_graph(arrays)
-    model = build_model(graph, name="gcn", hidden=4, label_inputs=True)  # 115 MiB of inputs, and of logits
+    model = build_model(graph, name="gcn", hidden=4, label_inputs=True)  # 150 MiB of inputs, and of logits
     chunked_pass(model, graph, [0])
     memory.trim()
     bound = memory.used() + needs(model, graph, 8 * MIB).memory + 8 * MIB
