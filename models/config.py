@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, field_serializer
 
 from gtrain.graph.block import Normalisation
-from gtrain.settings import Count, Positive, Probability, Settings, import_path
+from gtrain.settings import Count, Probability, Settings, import_path
 
 
 class ModelConfig(Settings):
@@ -38,12 +38,9 @@ class ModelConfig(Settings):
     """How gcn normalises A + I: symmetric, random_walk or none."""
     bases: Count | None = None
     """Build rgcn's relation weights from this many shared matrices."""
-    embeddings: Literal["all", "non_target", "none"] | bool = True
-    """Learn a vector for each featureless node. Off, a featureless type shares one vector."""
-    target_embeddings: bool = True
-    """Off, only the other types have embeddings: a node's own lets a model learn its label by heart."""
-    embedding_deviation: Positive = 0.01
-    """Of the embeddings' start. Small adds no noise; large tells nodes apart before they are trained."""
+    embeddings: Literal["all", "non_target", "none"] = "all"
+    """Which featureless nodes learn a vector of their own: all, non_target or none. The others of a type
+    share one."""
     label_inputs: bool = False
     """Show training labels to the model, except those of the nodes being scored."""
     options: dict[str, Any] = Field(default_factory=dict)
@@ -51,8 +48,6 @@ class ModelConfig(Settings):
 
     def embeds(self, node_type: int) -> bool:
         """Return whether the nodes of this type have embeddings, if they have no features."""
-        if isinstance(self.embeddings, bool):
-            return self.embeddings and (node_type > 0 or self.target_embeddings)
         return self.embeddings == "all" or (self.embeddings == "non_target" and node_type > 0)
 
     @field_serializer("name")

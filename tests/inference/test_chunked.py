@@ -32,7 +32,7 @@ OPTIONS = st.fixed_dictionaries(
         "bases": st.sampled_from([None, 2]),
         "residual": st.booleans(),
         "classifier": st.booleans(),
-        "embeddings": st.booleans(),
+        "embeddings": st.sampled_from(["all", "non_target", "none"]),
     }
 )
 
