@@ -24,11 +24,11 @@ from gtrain.cache import cache_home
 from gtrain.errors import InputError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-WORK = 96 << 20  # that arrays leave free, for the pieces being worked on and for compiling kernels
+_WORK = 96 << 20  # that arrays leave free, for the pieces being worked on and for compiling kernels
 _ALWAYS_FITS = 1 << 20
 _SHARE_OF_ROOM = 0.5  # that one array may take, so that there is room left to work on it
 _MARGIN = 1.02  # on an amount that is quoted, since no two starts of a process take quite the same
-_OTHER_SCRATCH = "Free some space, or set GTRAIN_SCRATCH to a folder on another disk."
+OTHER_SCRATCH = "Free some space, or set GTRAIN_SCRATCH to a folder on another disk."
 
 _bounds: list[int] = []  # not a context variable: memory is the process's, whichever thread takes it
 _reserves: list[int] = []
@@ -98,7 +98,7 @@ def fits(size: int) -> bool:
 
 
 def _most_held() -> float:
-    return min(_SHARE_OF_ROOM * (left := room() - sum(_reserves)), left - WORK)
+    return min(_SHARE_OF_ROOM * (left := room() - sum(_reserves)), left - _WORK)
 
 
 def need(size: int, what: str) -> None:
@@ -140,7 +140,7 @@ def on_disk(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
                 os.posix_fallocate(file.fileno(), 0, size)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise InputError(f"{folder} has no room for {mib(size)}. {_OTHER_SCRATCH}") from None
+                raise InputError(f"{folder} has no room for {mib(size)}. {OTHER_SCRATCH}") from None
         return np.frombuffer(mmap.mmap(file.fileno(), size), dtype).reshape(shape)
 
 
@@ -165,7 +165,7 @@ def check_scratch(size: int, what: str) -> None:
             f"{what} needs {mib(size)} on disk, but {folder} is held in memory. "
             "Set GTRAIN_SCRATCH to a folder on a disk."
         )
-    check_disk(folder, size, what, _OTHER_SCRATCH)
+    check_disk(folder, size, what, OTHER_SCRATCH)
 
 
 def check_disk(folder: Path, size: int, what: str, way_out: str) -> None:

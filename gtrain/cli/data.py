@@ -1,6 +1,9 @@
 """`gtrain import` and `gtrain inspect`."""
 
 import json
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,7 +38,7 @@ def import_command(
     from gtrain.readers.schema import Schema
 
     check_free(out := out.expanduser())
-    with bounded(limit):
+    with bounded(limit), _tidy_when_terminated():
         if like is None:
             graph = load(data, LabelsOptional(**options), out)
             if not graph.labelled.any():
@@ -78,6 +81,16 @@ def inspect_command(
         print(json.dumps(summary | {"warnings": warnings + summary["warnings"]}, indent=2))
     else:
         print_summary(summary)
+
+
+@contextmanager
+def _tidy_when_terminated() -> Iterator[None]:
+    """Take SIGTERM as Ctrl-C, so that a half-written store is removed."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _split(

@@ -9,7 +9,7 @@ from typing import Any
 
 from gtrain.graph.graph import Graph
 from gtrain.graph.store import is_store, open_store, write_store
-from gtrain.memory import scratch_folder
+from gtrain.memory import OTHER_SCRATCH, scratch_folder
 from gtrain.ranks import Ranks
 
 
@@ -29,7 +29,7 @@ def shared_graph(ranks: Ranks, source: Any, keys: Mapping[str, Any], read: Calla
             aside = tempfile.TemporaryDirectory(
                 prefix="gtrain-", dir=scratch_folder(), ignore_cleanup_errors=True
             )
-            write_store(read(), store := Path(stack.enter_context(aside), "store"))
+            write_store(read(), store := Path(stack.enter_context(aside), "store"), OTHER_SCRATCH)
         store = ranks.gather("the store", store)[sharers[0] if sharers else ranks.rank]
         graph = open_store(store) if store and is_store(store) else read()
         ranks.gather("the graph", None)

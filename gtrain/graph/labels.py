@@ -54,6 +54,7 @@ def _from_numbers(array: Array, names: Sequence[str] | None) -> tuple[Array, tup
     values = distinct(array)
     values = values[values >= 0]
     if names is None:
+        check_classes(len(values))
         names, numbered = [str(int(value)) for value in values], values
     elif len(values) and values[-1] >= len(names):
         raise InputError(f"The label {int(values[-1])} has no name: only {len(names)} classes are named.")

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from gtrain.errors import InputError
-from gtrain.files import replacing, write_text
+from gtrain.files import check_format, replacing, write_text
 from gtrain.graph.ids import Ids
 from gtrain.graph.pieces import pieces, pieces_of
 from gtrain.kernels.jit import Array
@@ -101,11 +101,7 @@ def open_manifest(file: Path, version: int) -> Iterator[dict[str, Any]]:
     """Whatever is missing or of the wrong type while it is in use is reported as damage."""
     try:
         content = json.loads(file.read_bytes())
-        if content["format"] > version:
-            raise InputError(
-                f"{file} has format {content['format']}, and this gtrain reads up to {version}. "
-                "Upgrade gtrain."
-            )
+        check_format(file, content["format"], version)
         yield content
     except InputError:
         raise

@@ -52,11 +52,11 @@ def check_room_for(raw: RawGraph, folder: Path, *, directed: bool) -> None:
         memory.check_disk(above, fixed + given * (1 if directed else 2), "The store", _WAY_OUT)
 
 
-def write_store(graph: Graph, folder: Path) -> None:
+def write_store(graph: Graph, folder: Path, way_out: str = _WAY_OUT) -> None:
     """The store appears whole or not at all."""
     check_free(folder := folder.resolve())
     arrays, above = dict(_arrays(graph)), _existing(folder.parent)
-    memory.check_disk(above, sum(array.nbytes for array in arrays.values()), "The store", _WAY_OUT)
+    memory.check_disk(above, sum(array.nbytes for array in arrays.values()), "The store", way_out)
     try:
         aside = Path(tempfile.mkdtemp(".partial", f".{folder.name}.", above))
     except OSError as error:

@@ -19,6 +19,7 @@ from gtrain.readers.progress import watched
 log = logging.getLogger("gtrain")
 
 _GZIP = b"\x1f\x8b"
+_BLOCK = 1 << 20  # bytes
 _AS_OBJECTS, _UNPACKED = 8, 4  # roughly, how many times its size a file takes as each
 _MARKS = {  # UTF-32's mark starts with UTF-16's, so it comes first
     codecs.BOM_UTF32_LE: "utf-32",
@@ -114,7 +115,7 @@ def _is_utf8(file: Path) -> bool:
     decoder = codecs.getincrementaldecoder("utf-8")()
     with open_bytes(file) as stream:
         try:
-            while block := stream.read(1 << 20):
+            while block := stream.read(_BLOCK):
                 decoder.decode(block)
             decoder.decode(b"", final=True)
         except UnicodeDecodeError:

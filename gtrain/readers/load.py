@@ -21,10 +21,12 @@ _DRAWING = ("resplit", "split_seed", "val_share", "test_share")
 
 
 class Bound(Settings):
+    """The key `memory`, where there is no run that has it."""
+
     memory: Bytes | None = None
 
 
-def load_graph(data: Any = None, *, memory: int | str | None = None, **options: Any) -> Graph:
+def load_graph(source: Any = None, /, *, memory: int | str | None = None, **options: Any) -> Graph:
     """Return the graph in a file, folder, store or named dataset, or in objects in memory.
 
     Those are a PyG `Data` or `HeteroData`, a NetworkX graph, a dict of arrays (`edge_index`, `x`, `y`), a
@@ -33,7 +35,7 @@ def load_graph(data: Any = None, *, memory: int | str | None = None, **options: 
     that do not fit under it are kept on disk.
     """
     with bounded(Bound(memory=memory).memory):
-        return load(data, DataConfig(**options))
+        return load(source, DataConfig(**options))
 
 
 def load(data: Any, config: DataConfig, store: Path | None = None) -> Graph:

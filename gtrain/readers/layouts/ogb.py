@@ -14,7 +14,7 @@ from gtrain.graph.pieces import joined
 from gtrain.kernels.jit import Array
 from gtrain.readers.arrays import check_split_index
 from gtrain.readers.config import DataConfig
-from gtrain.readers.files import find, first_bytes, need, open_bytes, open_text
+from gtrain.readers.files import find, need, open_bytes, open_text
 from gtrain.readers.layouts.npz import open_npz
 
 _JOINT = "___"  # between the source type, the relation and the destination type
@@ -156,9 +156,10 @@ def _optional(folder: Path, name: str) -> Array | None:
 
 def _numbers(file: Path, dtype: Any) -> Array:
     """Read a CSV file of numbers without a header, a block at a time. An empty float is NaN."""
-    if not (head := first_bytes(file, _LONGEST_ROW)).strip():
-        return np.empty((0, 1), dtype)
-    head = head.partition(b"\n")[0]
+    with open_bytes(file) as stream:
+        head = stream.readline(_LONGEST_ROW)
+        if not (head + stream.read(_BLOCK)).strip():
+            return np.empty((0, 1), dtype)
     names = [str(number) for number in range(head.count(b",") + 1)]
     floats = dtype == np.float32
     options = (
