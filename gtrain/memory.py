@@ -101,8 +101,11 @@ def _most_held() -> float:
     return min(_SHARE_OF_ROOM * (left := room() - sum(_reserves)), left - _WORK)
 
 
-def need(size: int, what: str) -> None:
-    """Refuse `what` before it starts, if it must hold more than there is room for."""
+def need(size: int, what: str, *, spare: int = 0) -> None:
+    """Refuse `what` before it starts, if it must hold more than there is room for.
+
+    The bound that is advised has `spare` more, for arrays that would stay in memory under it.
+    """
     if size <= room():
         return
     trim()
@@ -110,7 +113,7 @@ def need(size: int, what: str) -> None:
         return
     total, limit = used() + size, bound()
     if limit is not None and total <= capacity():
-        enough = math.ceil(total * _MARGIN / 2**20)
+        enough = math.ceil((total + spare) * _MARGIN / 2**20)
         raise InputError(f"memory={limit >> 20}MiB is too little. {what} needs memory={enough}MiB or more.")
     raise InputError(
         f"{what} needs {mib(total)} of memory, and this machine has {mib(capacity())} for it. "

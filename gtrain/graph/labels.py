@@ -74,7 +74,7 @@ def _from_text(array: Array) -> tuple[Array, tuple[str, ...]]:
 
 def _from_matrix(array: Array, names: Sequence[str] | None) -> tuple[Array, tuple[str, ...]]:
     def unknown(rows: Array) -> Array:
-        return ~(rows >= 0).any(axis=1, keepdims=True)
+        return np.logical_not((rows >= 0).any(axis=1, keepdims=True))
 
     if array.dtype.kind not in "biuf":
         raise InputError(f"A label matrix must hold 0 and 1, not {array.dtype}.")

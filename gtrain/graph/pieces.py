@@ -62,7 +62,7 @@ def taken(array: Array, rows: Array) -> Array:
 def kept(array: Array, keep: Array) -> Array:
     """Return `array[keep]`, for a mask."""
     blocks = (array[part][keep[part]] for part in pieces_of(array))
-    return filled(memory.zeros((np.count_nonzero(keep), *array.shape[1:]), array.dtype), blocks)
+    return filled(memory.zeros((int(np.count_nonzero(keep)), *array.shape[1:]), array.dtype), blocks)
 
 
 def filled(out: Array, blocks: Iterable[Array]) -> Array:

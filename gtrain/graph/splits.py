@@ -50,7 +50,7 @@ def is_labelled(labels: Array) -> Array:
 
 def _numbers(mask: Array) -> Array:
     blocks = (part.start + np.flatnonzero(mask[part]) for part in pieces_of(mask))
-    return filled(memory.zeros(np.count_nonzero(mask), np.int32), blocks)
+    return filled(memory.zeros(int(np.count_nonzero(mask)), np.int32), blocks)
 
 
 def _masks(given: Mapping[str, Any], count: int) -> dict[str, Array]:

@@ -72,8 +72,8 @@ def _entries(value: Any, key: str) -> tuple[Any, Any, Any, int]:
     """Return the row, column and value of each entry of a matrix, and its larger side."""
     from scipy.sparse import coo_array
 
-    matrix = to_scipy(value)
-    matrix = to_numpy(value, key) if matrix is None else matrix
+    if (matrix := to_scipy(value)) is None:
+        matrix = to_numpy(value, key)
     if matrix.ndim != 2:
         raise InputError(f"{key} has the shape {matrix.shape}. Give a matrix with a row and a column a node.")
     if (form := getattr(matrix, "format", None)) in ("csr", "csc"):
@@ -102,9 +102,11 @@ def _by_relation(edges: Edges, types: Any) -> list[Edges]:
         free += counts
         for array, out in zip(given, grouped, strict=True):
             out[places] = array[part][order]
+    src, dst, *weights = grouped
+    parts = map(slice, free - sizes, free)
     return [
-        Edges(*(array[stop - size : stop] for array in grouped), name=str(name))
-        for name, size, stop in zip(names, sizes, free, strict=True)
+        Edges(src[part], dst[part], weights[0][part] if weights else None, str(name))
+        for name, part in zip(names, parts, strict=True)
     ]
 
 

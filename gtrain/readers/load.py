@@ -11,6 +11,7 @@ from gtrain.graph.labels import put_test_only_classes_last
 from gtrain.graph.splits import make_splits
 from gtrain.memory import bounded
 from gtrain.readers.config import DataConfig
+from gtrain.readers.needs import leaving_room
 from gtrain.readers.prepare import prepare
 from gtrain.readers.sources import read_source
 from gtrain.settings import Bytes, Settings
@@ -20,10 +21,13 @@ log = logging.getLogger("gtrain")
 _DRAWING = ("resplit", "split_seed", "val_share", "test_share")
 
 
-class Bound(Settings):
-    """The key `memory`, where there is no run that has it."""
-
+class _Bound(Settings):
     memory: Bytes | None = None
+
+
+def read_bound(memory: Any) -> int | None:
+    """Check the key `memory`, where there is no run that has it."""
+    return _Bound(memory=memory).memory
 
 
 def load_graph(source: Any = None, /, *, memory: int | str | None = None, **options: Any) -> Graph:
@@ -34,12 +38,13 @@ def load_graph(source: Any = None, /, *, memory: int | str | None = None, **opti
     such as `directed=True`. `memory`, such as "2GiB", bounds the process's private memory meanwhile: arrays
     that do not fit under it are kept on disk.
     """
-    with bounded(Bound(memory=memory).memory):
+    with bounded(read_bound(memory)):
         return load(source, DataConfig(**options))
 
 
 def load(data: Any, config: DataConfig, store: Path | None = None) -> Graph:
-    found, config, source = read_source(data, config)
+    with leaving_room():
+        found, config, source = read_source(data, config)
     if isinstance(found, Graph):
         return _adjusted(found, config, source or "a loaded Graph")
     try:

@@ -1,5 +1,7 @@
 """What building a graph takes that cannot go to disk: the pieces being worked on, and a few bytes a node."""
 
+from contextlib import AbstractContextManager
+
 import numpy as np
 
 from gtrain import memory
@@ -10,6 +12,12 @@ _PIECES = 40 << 20
 _A_SMALL_GRAPHS_EDGE = 64  # bytes, until that comes to `_PIECES`
 _A_NODE, _AN_EXTRACTED_NODE = 12, 48
 _A_DRAWN_NODE = 56  # a labelled one, where gtrain makes a part of the split
+_READERS_SHARE = 0.25  # of the room under a bound
+
+
+def leaving_room() -> AbstractContextManager[None]:
+    """While files are read, it is not yet known how many nodes will need room."""
+    return memory.reserved(0 if memory.bound() is None else int((1 - _READERS_SHARE) * max(0, memory.room())))
 
 
 def memory_to_build(raw: RawGraph, config: DataConfig, labelled: int) -> int:
@@ -25,4 +33,6 @@ def memory_to_build(raw: RawGraph, config: DataConfig, labelled: int) -> int:
 def check_memory(raw: RawGraph, config: DataConfig, labelled: int) -> None:
     build_graph(RawGraph([Nodes(2)], [Edges([1, 0], [1, 0])]))  # so that the kernels are loaded, and counted
     nodes = sum(each.count for each in raw.nodes)
-    memory.need(memory_to_build(raw, config, labelled), f"Building a graph of {nodes:,} nodes")
+    size = memory_to_build(raw, config, labelled)
+    spare = int(size * _READERS_SHARE / (1 - _READERS_SHARE))
+    memory.need(size, f"Building a graph of {nodes:,} nodes", spare=spare)
