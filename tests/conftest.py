@@ -1,5 +1,7 @@
 import logging
 import os
+import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -32,6 +34,17 @@ def _log_as_in_a_new_process(monkeypatch):
     log = logging.getLogger("gtrain")
     monkeypatch.setattr(log, "handlers", [])
     log.setLevel(logging.NOTSET)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--twins", action="store_true", help="run on the plain-torch twins, as a GPU does")
+
+
+def pytest_configure(config):
+    if config.getoption("--twins"):
+        sys.path.append(folder := str(Path(__file__).parent / "twins"))
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+        runpy.run_path(f"{folder}/sitecustomize.py")
 
 
 def pytest_runtest_setup(item):
