@@ -7,9 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gtrain.kernels.jit import Array
+from gtrain.graph import shelf
+from gtrain.graph.runs import bytes_of, changed, is_one_run, offsets_of, runs, taken
+from gtrain.kernels.jit import Array, kernel
 
 _AT_ONCE = 1 << 16
+_IN_FLIGHT = 256
 
 
 class Ids(Sequence[str]):
@@ -23,7 +26,9 @@ class Ids(Sequence[str]):
         """Return any ids in this form. Where there are none, a node's id is its position."""
         if isinstance(ids, Ids):
             return ids
-        return cls(pa.array(np.arange(count)) if ids is None else pa.array(list(ids), pa.large_string()))
+        if ids is None:
+            return Ids(changed(pa.array(np.arange(count)), lambda run: run.cast(pa.large_string())))
+        return Ids(pa.array(list(ids), pa.large_string()))
 
     @classmethod
     def from_arrays(cls, offsets: Array, data: Array) -> "Ids":
@@ -32,11 +37,8 @@ class Ids(Sequence[str]):
 
     def to_arrays(self) -> tuple[Array, Array]:
         """Return where each id starts (and the last one ends), and the bytes."""
-        if not len(self):
-            return np.zeros(1, np.int64), np.empty(0, np.uint8)
-        _, starts, data = self.arrow.buffers()
-        offsets = np.frombuffer(starts, np.int64)[self.arrow.offset :][: len(self) + 1]
-        return offsets - offsets[0], np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
+        offsets = offsets_of(self.arrow)
+        return offsets - offsets[0] if offsets[0] else offsets, bytes_of(self.arrow)[offsets[0] : offsets[-1]]
 
     def __len__(self) -> int:
         return len(self.arrow)
@@ -56,28 +58,135 @@ class Ids(Sequence[str]):
         return f"Ids({len(self):,}: {', '.join(map(repr, self[:3]))}{', ...' if len(self) > 3 else ''})"
 
     def take(self, rows: Array) -> "Ids":
-        return Ids(self.arrow.take(rows))
+        return Ids(taken([self.arrow], np.asarray(rows))[0])
+
+    def indexed(self) -> "IndexedIds":
+        return IndexedIds(self.arrow)
 
     def find(self, ids: Any) -> Array:
         """Return the position of each id as int32, or -1. Every call hashes all ids, so ask in bulk."""
-        asked = ids if isinstance(ids, pa.Array | pa.ChunkedArray) else Ids.of(ids).arrow
-        places = pc.index_in(asked.cast(pa.large_string()), value_set=self.arrow)
-        return np.array(places.fill_null(-1), np.int32)
+        return self.indexed().find(ids)
 
     def match(self, ids: Any) -> Array:
         """As `find`, but 7 finds 7.0, and 7.0 finds 7: pandas writes whole numbers so after a gap."""
-        asked = ids if isinstance(ids, pa.Array) else Ids.of(ids).arrow
-        places = self.find(asked)
-        if not len(self) or not len(strays := np.flatnonzero(places < 0)):
-            return places
-        texts = asked.take(strays)
-        if self[0].endswith(".0"):
-            places[strays] = self.find(pc.replace_substring_regex(texts, r"^(\d{1,15})$", r"\1.0"))
-        elif pc.any(pc.ends_with(texts, ".0")).as_py():
-            places[strays] = self.find(pc.replace_substring_regex(texts, r"^(\d{1,15})\.0$", r"\1"))
+        known, asked = self.indexed(), _as_texts(ids)
+        places = known.find(asked)
+        for run in runs(asked) if len(self) else ():
+            texts = asked[run].take(strays := np.flatnonzero(places[run] < 0))
+            if self[0].endswith(".0"):
+                places[run][strays] = known.find(pc.replace_substring_regex(texts, r"^(\d{1,15})$", r"\1.0"))
+            elif pc.any(pc.ends_with(texts, ".0")).as_py():
+                places[run][strays] = known.find(pc.replace_substring_regex(texts, r"^(\d{1,15})\.0$", r"\1"))
         return places
 
     def bare(self) -> "Ids":
         """Return the ids without what a spreadsheet may change: letter case, and zeros at either end."""
-        folded = pc.utf8_lower(pc.utf8_normalize(self.arrow, "NFKC"))
-        return Ids(pc.replace_substring_regex(folded, r"^0+|\.0+$", ""))
+
+        def bare(texts: Any) -> Any:
+            return pc.replace_substring_regex(
+                pc.utf8_lower(pc.utf8_normalize(texts, "NFKC")), r"^0+|\.0+$", ""
+            )
+
+        return Ids(changed(self.arrow, bare))
+
+
+class IndexedIds(Ids):
+    """Ids that keep their hash table, and can grow. It takes 8 to 16 bytes an id, a tenth of Arrow's."""
+
+    def __init__(self, texts: Any = ()) -> None:
+        super().__init__(_as_texts(texts))
+        self._offsets, self._text = _read_only(offsets_of(self.arrow)), _read_only(bytes_of(self.arrow))
+        self._slots, self._hashed = np.empty(0, np.int32), 0
+
+    def indexed(self) -> "IndexedIds":
+        return self
+
+    def find(self, ids: Any) -> Array:
+        asked = _as_texts(ids)
+        places = np.empty(len(asked), np.int32)
+        if is_one_run(self.arrow) or not len(asked):  # not worth loading a kernel for
+            for run in runs(asked):
+                places[run] = pc.index_in(asked[run], value_set=self.arrow).fill_null(-1)
+            return places
+        self._hash_the_rest()
+        self._probe(asked, places, adding=False)
+        if asked.null_count:
+            places[asked.is_null().to_numpy(zero_copy_only=False)] = -1
+        return places
+
+    def add(self, texts: Any) -> Array:
+        """Return the position of each id of one run. New ones join, in the order of their coming."""
+        places = self.find(texts)
+        if len(strays := np.flatnonzero(places < 0)):
+            new = texts.take(strays).dictionary_encode()
+            places[strays] = len(self) + new.indices.to_numpy()
+            self._append(*Ids(new.dictionary).to_arrays())
+        return places
+
+    def _append(self, offsets: Array, text: Array) -> None:
+        count, end = len(self), int(self._offsets[len(self)])
+        self._offsets = shelf.grown(self._offsets, count + len(offsets))
+        self._text = shelf.grown(self._text, end + len(text))
+        self._offsets[count : count + len(offsets)] = end + offsets
+        self._text[end : end + len(text)] = text
+        self.arrow = Ids.from_arrays(self._offsets[: count + len(offsets)], self._text).arrow
+
+    def _hash_the_rest(self) -> None:
+        if len(self._slots) < 2 * len(self):
+            self._slots, self._hashed = shelf.zeros(1 << (2 * len(self) - 1).bit_length(), np.int32), 0
+        for start in range(self._hashed, len(self), _AT_ONCE):
+            self._hashed = min(len(self), start + _AT_ONCE)
+            self._probe(
+                self.arrow[start : self._hashed], np.arange(start, self._hashed, dtype=np.int32), True
+            )
+
+    def _probe(self, asked: Any, places: Array, adding: bool) -> None:
+        own = _read_only(self._offsets), _read_only(self._text)
+        _probe(self._slots, *own, _read_only(offsets_of(asked)), _read_only(bytes_of(asked)), places, adding)
+
+
+def _as_texts(ids: Any) -> Any:
+    return (Ids(ids) if isinstance(ids, pa.Array | pa.ChunkedArray) else Ids.of(ids)).arrow
+
+
+def _read_only(array: Array) -> Array:
+    """Arrow's buffers may or may not be writable, and a kernel would be compiled for each case."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel
+def _probe(
+    slots: Array, offsets: Array, text: Array, starts: Array, asked: Array, places: Array, adding: bool
+) -> int:
+    """Open addressing: a slot holds a position plus 1. When `adding`, `places` is read, and else written."""
+    mask, touched = len(slots) - 1, 0
+    for first in range(0, len(places), _IN_FLIGHT):
+        count = min(_IN_FLIGHT, len(places) - first)
+        homes = np.empty(count, np.int64)
+        for i in range(count):
+            digest = np.uint64(0xCBF29CE484222325)  # FNV-1a, and a last mix for the low bits
+            for at in range(starts[first + i], starts[first + i + 1]):
+                digest = (digest ^ np.uint64(asked[at])) * np.uint64(0x100000001B3)
+            digest = (digest ^ (digest >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+            homes[i] = np.int64(digest >> np.uint64(24)) & mask
+        # So that the cache misses overlap. The sum is returned, or the compiler would drop the loads.
+        for i in range(count if len(text) else 0):
+            touched += text[min(offsets[max(slots[homes[i]] - 1, 0)], len(text) - 1)]
+        for i in range(count):
+            slot, start = homes[i], starts[first + i]
+            length = starts[first + i + 1] - start
+            while slots[slot]:
+                own, same = offsets[slots[slot] - 1], 0
+                if offsets[slots[slot]] - own == length:
+                    while same < length and text[own + same] == asked[start + same]:
+                        same += 1
+                    if same == length:
+                        break
+                slot = (slot + 1) & mask
+            if not adding:
+                places[first + i] = slots[slot] - 1
+            elif not slots[slot]:
+                slots[slot] = places[first + i] + 1
+    return touched

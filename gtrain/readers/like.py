@@ -9,24 +9,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
+import torch
 
+from gtrain import memory
 from gtrain.errors import InputError
-from gtrain.graph.arrays import to_features
+from gtrain.graph.arrays import to_features, to_sparse
 from gtrain.graph.build import PLAIN_RELATION, Edges, Nodes, RawGraph, build_graph, target_of
 from gtrain.graph.graph import Graph
 from gtrain.graph.labels import read_labels
+from gtrain.graph.pieces import pieces
 from gtrain.graph.splits import SPLITS
 from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
-from gtrain.kernels.sparse import SparseMatrix, entry_rows
+from gtrain.kernels.sparse import SparseMatrix
 from gtrain.readers.columns import features
 from gtrain.readers.columns.column import loose, some
 from gtrain.readers.columns.encoders import ENCODERS
+from gtrain.readers.columns.matrices import side_by_side
 from gtrain.readers.config import FILE_KEYS, ForPrediction
 from gtrain.readers.files import suffix
 from gtrain.readers.prepare import extracted
 from gtrain.readers.schema import Schema, TypeSchema
 from gtrain.readers.sources import read_source
+from gtrain.readers.tables.bins import EdgeBins
 from gtrain.readers.tables.sources import WORKBOOKS, sheet_names, split_sheet
 from gtrain.readers.tables.table import find_name
 
@@ -115,16 +120,18 @@ def _has_layout(graph: Graph, schema: Schema) -> bool:
 
 
 def _taken_apart(graph: Graph) -> RawGraph:
-    dst, starts, edges = entry_rows(graph.indptr), graph.type_starts, []
-    for number, relation in enumerate(graph.relations):
-        if not relation.reverse:
-            own: Any = slice(None) if graph.edge_relations is None else graph.edge_relations == number
-            ends = graph.indices[own] - starts[relation.src], dst[own] - starts[relation.dst]
-            weight = None if graph.edge_weights is None else graph.edge_weights[own]
-            types = graph.node_types[relation.src].name, graph.node_types[relation.dst].name
-            edges.append(Edges(*ends, weight, relation.name, *types))
+    bins, names = EdgeBins(), [node_type.name for node_type in graph.node_types]
+    keys = [None if r.reverse else (r.name, names[r.src], names[r.dst]) for r in graph.relations]
+    kept = np.array([-1 if key is None else number for number, key in enumerate(keys)], np.int32)
+    starts = np.array([[graph.type_starts[r.src], graph.type_starts[r.dst]] for r in graph.relations], int)
+    bins.add(keys, kept[:0], kept[:0], kept[:0], None)  # a relation may have no edges
+    for run in pieces(graph.num_edges):
+        dst = np.searchsorted(graph.indptr, np.arange(run.start, run.stop), side="right") - 1
+        own = np.zeros(len(dst), int) if graph.edge_relations is None else graph.edge_relations[run]
+        weight = None if graph.edge_weights is None else graph.edge_weights[run]
+        bins.add(keys, kept[own], graph.indices[run] - starts[own, 0], dst - starts[own, 1], weight)
     nodes = [Nodes(t.count, t.features, t.ids, t.name) for t in graph.node_types]
-    return RawGraph(nodes, edges, graph.labels, graph.splits, graph.classes, graph.target.name)
+    return RawGraph(nodes, bins.edges(), graph.labels, graph.splits, graph.classes, graph.target.name)
 
 
 def _build(raw: RawGraph, schema: Schema, config: Any, fallbacks: Fallbacks) -> Graph:
@@ -170,7 +177,8 @@ def _encoded(nodes: Nodes, saved: TypeSchema | None, config: Any, fallbacks: Fal
             matrix, ENCODERS.validate_python(saved.encoders), config, saved.width
         )
         fallbacks.update({f"unseen values in {column!r}": count for column, count in counts.items()})
-    rows = None if matrix is None else to_features(matrix, f"The features of {nodes.name!r}")
+    what = f"The features of {nodes.name!r}"
+    rows = None if matrix is None else to_features(matrix, what, config.feature_precision)
     return replace(nodes, features=_shaped(rows, nodes.count, saved), encoders=saved.encoders)
 
 
@@ -189,9 +197,9 @@ def _shaped(rows: Rows | None, count: int, saved: TypeSchema) -> Rows | None:
         )
     if rows.is_sparse == (saved.features == "sparse"):
         return rows
-    if rows.is_sparse:
-        return Rows(rows.densified())
-    return Rows(SparseMatrix.from_scipy(scipy.sparse.csr_array(rows.in_place()[0].float().numpy())))
+    if isinstance(rows.table, SparseMatrix):
+        return Rows(torch.from_numpy(side_by_side([rows.table.to_scipy()], sparse=False)))
+    return Rows(to_sparse(rows.table))
 
 
 def _edges(raw: RawGraph, schema: Schema, fallbacks: Fallbacks) -> list[Edges]:
@@ -238,12 +246,13 @@ def _labels(
         labels = numbers[labels]
         fallbacks["nodes of an unseen class"] += int(np.count_nonzero(labels >= len(schema.classes)))
         return labels, names
-    matrix = np.zeros((len(labels), len(names) + 1), np.int8)
-    if labels.ndim == 2:
-        for own, number in enumerate(numbers[:-1]):
-            matrix[:, number] |= labels[:, own] == 1
-    else:
-        matrix[np.arange(len(labels)), numbers[labels]] = 1
-    fallbacks["labels of an unseen class, left out"] += int((matrix[:, len(schema.classes) : -1] == 1).sum())
-    matrix[(labels if labels.ndim == 1 else labels[:, 0]) < 0] = -1
-    return matrix[:, : len(schema.classes)].copy(), schema.classes
+    matrix = memory.zeros((len(labels), len(schema.classes)), np.int8)
+    for run in pieces(len(labels), len(names)):
+        nodes, own = np.nonzero(
+            labels[run] == 1 if labels.ndim == 2 else labels[run, None] == np.arange(len(classes))
+        )
+        seen = numbers[own] < len(schema.classes)
+        matrix[run][nodes[seen], numbers[own[seen]]] = 1
+        matrix[run][(labels[run] if labels.ndim == 1 else labels[run, 0]) < 0] = -1
+        fallbacks["labels of an unseen class, left out"] += int(np.count_nonzero(~seen))
+    return matrix, schema.classes

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from gtrain.readers.tables.sources import from_records
+from gtrain.readers.tables.records import from_records
 from gtrain.readers.tables.table import Table
 
 ID, SRC, DST = "(node)", "(src)", "(dst)"  # names that no attribute is likely to have

@@ -80,7 +80,7 @@ def _read_path(name: str | os.PathLike[str], config: DataConfig) -> Found:
     if is_store(path):
         return Found(open_store(path), config, f"the store {path}")
     if (described := path if suffix(path) == ".toml" else path / layout.FILE_NAME).is_file():
-        return _tables(*layout.read_toml(described, config))
+        return _tables(*layout.from_toml(described, config))
     if config.edges is None:
         for reader, keys in _LAYOUTS:
             if reader.matches(path):

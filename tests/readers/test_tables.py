@@ -14,7 +14,7 @@ import scipy.sparse
 
 from gtrain import InputError, load_graph
 from gtrain.readers.id_list import read_ids
-from gtrain.readers.tables import delimited, edges
+from gtrain.readers.tables import delimited
 from tests.readers.helpers import (
     EDGES,
     NODES,
@@ -109,7 +109,6 @@ def test_blocks_and_batches_change_nothing(tmp_path, monkeypatch):
     write(tmp_path, edges_csv=rows, labels_csv="id,label\nn1,a\nn2,b\n")
     whole = load_graph(tmp_path, directed=True)
     monkeypatch.setattr(delimited, "_BLOCK", 100)
-    monkeypatch.setattr(edges, "_LEAST_ROWS", 10)
     assert set(edges_of(whole)) == set(map(tuple, rows[1:]))
     assert told(load_graph(tmp_path, directed=True)) == told(whole)
 

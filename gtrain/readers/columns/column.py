@@ -3,7 +3,7 @@
 import re
 import shlex
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gtrain.errors import InputError
+from gtrain.graph.ids import IndexedIds
+from gtrain.graph.runs import bytes_of, changed, offsets_of, runs, taken
 from gtrain.kernels.jit import Array
 
 TEXT = pa.large_string()
@@ -49,21 +51,24 @@ class Column:
         """Return the setting that gives this column a kind, as it is typed in a shell."""
         return shlex.quote(f"data.columns.{self.name}={kind}")
 
+    def runs(self) -> Iterator["Column"]:
+        """Yield at least one run of cells, each small enough for any work."""
+        return map(self.cut, runs(self.values))
+
+    def cut(self, run: slice) -> "Column":
+        return Column(self.name, self.values[run], self.source, self.rows[run], self.separator)
+
     def take(self, cells: Array) -> "Column":
-        """Return these cells, and an empty one for each -1."""
-        values = self.values.take(pa.array(cells, mask=cells < 0))
-        return replace(self, values=values, rows=np.append(self.rows, 0)[cells])
+        if len(cells) == len(self) and np.array_equal(cells, np.arange(len(self))):
+            return self
+        return replace(self, values=taken([self.values], cells)[0], rows=self.rows[cells])
+
+    def first_filled(self, count: int) -> "Column":
+        return self.take(np.flatnonzero(self.filled)[:count])
 
     def text(self) -> Any:
         """Return the cells as text. Whole numbers have no decimal point, however they were stored."""
-        if self.is_list or pa.types.is_nested(self.values.type):
-            return pa.array([None if v is None else str(v) for v in self.values.to_pylist()], TEXT)
-        if not pa.types.is_floating(self.values.type):
-            return self.values.cast(TEXT)
-        numbers = to_array(self.values)
-        whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < _EXACT_FLOATS)
-        digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(TEXT)
-        return pc.if_else(whole, digits, self.values.cast(TEXT))
+        return self.values if self.values.type == TEXT else changed(self.values, _as_text)
 
     def ids(self) -> Any:
         """Return the cells as text, refusing any that cannot be an id."""
@@ -74,6 +79,17 @@ class Column:
             if len(large := np.flatnonzero(np.abs(numbers) >= exact)):
                 raise self.fail(large[0], "is stored as a number that has lost digits. Store ids as text.")
         return self.text()
+
+
+def _as_text(values: Any) -> Any:
+    if pa.types.is_nested(values.type):
+        return pa.array([None if v is None else str(v) for v in values.to_pylist()], TEXT)
+    if not pa.types.is_floating(values.type):
+        return values.cast(TEXT)
+    numbers = to_array(values)
+    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < _EXACT_FLOATS)
+    digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(TEXT)
+    return pc.if_else(whole, digits, values.cast(TEXT))
 
 
 def to_array(values: Any) -> Array:
@@ -132,8 +148,8 @@ def tidy(values: Any) -> Any:
         return pa.array(
             to_array(values.cast(pa.float32()) if kind.bit_width < 32 else values), from_pandas=True
         )
-    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
-        return values.cast(pa.large_list(kind.value_type))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return values.cast(pa.large_list(TEXT if pa.types.is_string(kind.value_type) else kind.value_type))
     return values
 
 
@@ -147,13 +163,30 @@ def _as_range(cell: Any) -> str | None:
 def _trimmed(values: Any) -> Any:
     if isinstance(values.type, pa.BaseExtensionType):  # UUIDs, pandas periods and the like
         values = pa.array([None if value is None else str(value) for value in values.to_pylist()], TEXT)
-    values = pc.utf8_trim_whitespace(pc.ascii_rtrim(values.cast(TEXT), "\0"))
-    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-    empty = pc.equal(pc.binary_length(values), 0)
-    return pc.if_else(empty, None, values) if pc.any(empty).as_py() else values
+    if isinstance(values, pa.ChunkedArray):
+        values = values.chunk(0) if values.num_chunks == 1 else values.cast(TEXT).combine_chunks()
+    values = values if values.type == TEXT else values.cast(TEXT)
+    if _may_be_padded(values):
+        values = pc.utf8_trim_whitespace(pc.ascii_rtrim(values, "\0"))
+    filled = np.diff(offsets_of(values)) > 0
+    return values if filled.all() else pc.if_else(filled, values, pa.scalar(None, TEXT))
 
 
-def distinct(values: Any) -> tuple[Any, Array]:
-    """Return the different values, and each cell's position among them, or -1 where it is empty."""
-    encoded = values.dictionary_encode()
-    return encoded.dictionary, to_array(encoded.indices.fill_null(-1))
+def _may_be_padded(texts: Any) -> bool:
+    """Whether a cell starts or ends with anything but a visible ASCII character. Trimming takes longer."""
+    offsets, data = offsets_of(texts), bytes_of(texts)
+    ends = offsets[:-1], offsets[1:] - 1
+    return len(data) > 0 and any((data.view(np.int8).take(at, mode="clip") <= ord(" ")).any() for at in ends)
+
+
+def distinct(texts: Any) -> tuple[Any, Array]:
+    """Return the different texts, and each cell's position among them, or -1 where it is empty."""
+    known, codes = IndexedIds(), np.empty(len(texts), np.int32)
+    for run in runs(texts):
+        encoded = texts[run].dictionary_encode()
+        codes[run] = np.append(known.add(encoded.dictionary), -1)[to_array(encoded.indices.fill_null(-1))]
+    return known.arrow, codes
+
+
+def is_unique(column: Column) -> bool:
+    return len(distinct(column.text())[0]) == len(column)

@@ -1,11 +1,13 @@
 """Dates as people write them, as days since 1970."""
 
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 
+from gtrain.graph.ids import Ids
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import Column, distinct, to_array
 from gtrain.readers.columns.numbers import is_missing
@@ -39,20 +41,24 @@ def read_dates(
         stamps = column.values.cast(pa.timestamp("s", getattr(column.values.type, "tz", None)), safe=False)
         return to_array(stamps.cast(pa.int64())) / _DAY, None
     texts, codes = distinct(column.text())
-    texts = texts.to_pylist()
     orders = (True, False) if day_first is None else (day_first,)
-    read = {order: [np.nan if is_missing(t) else _seconds(t, order) for t in texts] for order in orders}
-    order = min(read, key=lambda order: read[order].count(None))
-    if None in read[order]:
-        raise column.fail(int(np.argmax(codes == read[order].index(None))), f"is no date. {way_out}")
-    other = read.get(not order, read[order])
-    differing = [
-        code for code, (a, b) in enumerate(zip(read[order], other, strict=True)) if a != b and a == a
-    ]
-    if differing and None not in other:
-        cell = int(np.argmax(codes == differing[0]))
+    read = {order: np.fromiter(_all_seconds(Ids(texts), order), float, len(texts)) for order in orders}
+    order = min(read, key=lambda order: np.isinf(read[order]).sum())
+    seconds, other = read[order], read.get(not order, read[order])
+    if np.isinf(seconds).any():
+        raise column.fail(int(np.argmax(codes == np.isinf(seconds).argmax())), f"is no date. {way_out}")
+    differing = (seconds != other) & ~np.isnan(seconds)
+    if differing.any() and not np.isinf(other).any():
+        cell = int(np.argmax(codes == differing.argmax()))
         raise column.fail(cell, "can be read two ways. Set data.day_first to true or false.")
-    return np.array([*read[order], np.nan], float)[codes] / _DAY, order if differing else day_first
+    return np.append(seconds / _DAY, np.nan)[codes], order if differing.any() else day_first
+
+
+def _all_seconds(texts: Ids, day_first: bool) -> Iterator[float]:
+    """Yield NaN for a gap, and infinity for what is no date."""
+    for text in texts:
+        seconds = np.nan if is_missing(text) else _seconds(text, day_first)
+        yield np.inf if seconds is None else seconds
 
 
 def _seconds(text: str, day_first: bool) -> float | None:

@@ -1,5 +1,7 @@
 """Fitted encoders, one for each kind of column. They are plain data, and none of them sees a label."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -8,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from gtrain.errors import InputError
 from gtrain.graph.ids import Ids
+from gtrain.graph.runs import even_runs
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns import tokens
 from gtrain.readers.columns.column import Column, tidy
@@ -20,6 +23,8 @@ _CYCLES = (365.2425, 7.0, 1.0)  # days
 
 
 class Encoded(NamedTuple):
+    """A run of cells. An encoder yields at least one."""
+
     matrix: Any  # a dense or scipy matrix, with a row a cell
     fallbacks: int = 0  # values of a sort that the encoder was not fitted on
 
@@ -73,8 +78,9 @@ class Number(_Frozen):
         numbers = read_numbers(column, config.decimal, _way_out(column))
         return cls(column=column.name, scale=Scale.fit(numbers[cells]))
 
-    def encode(self, column: Column, config: DataConfig) -> Encoded:
-        return self.scale.encode(read_numbers(column, config.decimal, _way_out(column)))
+    def encode(self, column: Column, config: DataConfig) -> Iterator[Encoded]:
+        numbers = read_numbers(column, config.decimal, _way_out(column))
+        return (self.scale.encode(numbers[run]) for run in even_runs(len(numbers), 16))
 
 
 class Date(_Frozen):
@@ -92,8 +98,11 @@ class Date(_Frozen):
         has_times = bool((days[cells] % 1 > 0).any())
         return cls(column=column.name, scale=Scale.fit(days[cells]), day_first=day_first, has_times=has_times)
 
-    def encode(self, column: Column, config: DataConfig) -> Encoded:
+    def encode(self, column: Column, config: DataConfig) -> Iterator[Encoded]:
         days, _ = read_dates(column, self.day_first if config.day_first is None else config.day_first)
+        return (self._encoded(days[run]) for run in even_runs(len(days), 64))
+
+    def _encoded(self, days: Array) -> Encoded:
         angles = 2 * np.pi * days[:, None] / np.array(_CYCLES if self.has_times else _CYCLES[:-1])
         scaled, fallbacks = self.scale.encode(days)
         waves = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)]))
@@ -109,11 +118,11 @@ class Category(_Frozen):
 
     @classmethod
     def fit(cls, column: Column, cells: Array, config: DataConfig) -> Self:
-        values, _ = tokens.categories(column.take(cells)).commonest(len(cells), 1, config.vocabulary)
+        values, _ = tokens.commonest(column.take(cells), tokens.categories, 1, config.vocabulary)
         return cls(column=column.name, values=values)
 
-    def encode(self, column: Column, config: DataConfig) -> Encoded:
-        return _count(tokens.categories(column), self.values, len(column))
+    def encode(self, column: Column, config: DataConfig) -> Iterator[Encoded]:
+        return _counts(column, tokens.categories, self.values)
 
 
 class List(_Frozen):
@@ -127,13 +136,15 @@ class List(_Frozen):
     @classmethod
     def fit(cls, column: Column, cells: Array, config: DataConfig) -> Self:
         separator = tokens.separator_of(fitted := column.take(cells))
-        values, _ = tokens.folded_items(fitted, separator).commonest(len(cells), 1, config.vocabulary)
+        cut = partial(tokens.folded_items, separator=separator)
+        values, _ = tokens.commonest(fitted, cut, 1, config.vocabulary)
         return cls(column=column.name, values=values, separator=separator)
 
-    def encode(self, column: Column, config: DataConfig) -> Encoded:
-        counts, unseen = _count(tokens.folded_items(column, self.separator), self.values, len(column))
-        counts.data[:] = 1
-        return Encoded(_unit_rows(counts), unseen)
+    def encode(self, column: Column, config: DataConfig) -> Iterator[Encoded]:
+        cut = partial(tokens.folded_items, separator=self.separator)
+        for counts, unseen in _counts(column, cut, self.values):
+            counts.data[:] = 1
+            yield Encoded(_of_length_one(counts), unseen)
 
 
 class Vector(_Frozen):
@@ -147,10 +158,15 @@ class Vector(_Frozen):
     @classmethod
     def fit(cls, column: Column, cells: Array, config: DataConfig) -> Self:
         separator = tokens.separator_of(fitted := column.take(cells))
-        lengths = np.bincount(tokens.items(fitted, separator).cells)
-        return cls(column=column.name, length=int(lengths[lengths > 0][:1].sum()), separator=separator)
+        found = (tokens.items(run, separator).cells for run in fitted.runs())
+        length = next((np.count_nonzero(items == items[0]) for items in found if len(items)), 0)
+        return cls(column=column.name, length=int(length), separator=separator)
 
-    def encode(self, column: Column, config: DataConfig) -> Encoded:
+    def encode(self, column: Column, config: DataConfig) -> Iterator[Encoded]:
+        for rows in even_runs(len(column), 4 * self.length):  # an empty cell becomes a whole row too
+            yield from map(self._encoded, column.cut(rows).runs())
+
+    def _encoded(self, column: Column) -> Encoded:
         values, cells = tokens.flat(column.values) if column.is_list else tokens.items(column, self.separator)
         lengths = np.bincount(cells, minlength=len(column))
         if len(bad := np.flatnonzero((lengths != self.length) & (lengths > 0))):
@@ -171,14 +187,15 @@ class Text(_Frozen):
 
     @classmethod
     def fit(cls, column: Column, cells: Array, config: DataConfig) -> Self:
-        words, spread = tokens.words(column.take(cells)).commonest(len(cells), 2, config.vocabulary)
+        words, spread = tokens.commonest(column.take(cells), tokens.words, 2, config.vocabulary)
         weights = 1 + np.log((1 + len(cells)) / (1 + spread))
         return cls(column=column.name, words=words, weights=weights.round(6).tolist())
 
-    def encode(self, column: Column, config: DataConfig) -> Encoded:
-        counts, _ = _count(tokens.words(column), self.words, len(column))  # rare words are the normal case
-        counts.data = (1 + np.log(counts.data)) * np.array(self.weights, np.float32)[counts.indices]
-        return Encoded(_unit_rows(counts))
+    def encode(self, column: Column, config: DataConfig) -> Iterator[Encoded]:
+        weights = np.array(self.weights, np.float32)
+        for counts, _ in _counts(column, tokens.words, self.words):  # rare words are the normal case
+            counts.data = (1 + np.log(counts.data)) * weights[counts.indices]
+            yield Encoded(_of_length_one(counts))
 
 
 class TextModel(_Frozen):
@@ -190,7 +207,7 @@ class TextModel(_Frozen):
     def fit(cls, column: Column, cells: Array, config: DataConfig) -> Self:
         return cls(column=column.name, model=str(config.text_model))
 
-    def encode(self, column: Column, config: DataConfig) -> Encoded:
+    def encode(self, column: Column, config: DataConfig) -> Iterator[Encoded]:
         try:
             from sentence_transformers import SentenceTransformer
         except ImportError:
@@ -202,8 +219,9 @@ class TextModel(_Frozen):
             model = SentenceTransformer(name)
         except (OSError, ValueError) as error:
             raise InputError(f"data.text_model={name!r} cannot be loaded: {error}") from None
-        matrix = model.encode(column.text().fill_null("").to_pylist(), normalize_embeddings=True)
-        return Encoded(np.asarray(matrix, np.float32) * column.filled[:, None])
+        for run in map(column.cut, even_runs(len(column), 1024)):
+            matrix = model.encode(run.text().fill_null("").to_pylist(), normalize_embeddings=True)
+            yield Encoded(np.asarray(matrix, np.float32) * run.filled[:, None])
 
 
 Encoder = Number | Date | Category | List | Vector | Text | TextModel
@@ -218,12 +236,14 @@ KINDS: dict[str, type[Encoder]] = {
 ENCODERS = TypeAdapter(list[Annotated[Encoder, Field(discriminator="kind")]])
 
 
-def _count(found: tokens.Tokens, known: list[str], cells: int) -> Encoded:
-    codes = Ids.of(known).find(found.texts)
-    return Encoded(found.counts(codes, (cells, len(known))), int((codes < 0).sum()))
+def _counts(column: Column, cut: Callable[[Column], tokens.Tokens], known: list[str]) -> Iterator[Encoded]:
+    names = Ids.of(known).indexed()
+    for run in column.runs():
+        codes = names.find((found := cut(run)).texts)
+        yield Encoded(found.counts(codes, (len(run), len(known))), int((codes < 0).sum()))
 
 
-def _unit_rows(matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+def _of_length_one(matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
     lengths = np.sqrt(matrix.multiply(matrix).sum(axis=1))
     matrix.data /= np.repeat(lengths, np.diff(matrix.indptr))
     return matrix

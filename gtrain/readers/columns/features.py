@@ -1,8 +1,8 @@
 """A node type's columns into its one feature table."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,12 +10,14 @@ import numpy as np
 import scipy.sparse
 
 from gtrain.errors import InputError
-from gtrain.graph.arrays import check_width, to_scipy
+from gtrain.graph.arrays import check_width
+from gtrain.graph.shelf import Shelf
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import Column, loose, some
-from gtrain.readers.columns.encoders import KINDS, Encoder, Number, TextModel
+from gtrain.readers.columns.encoders import KINDS, Encoded, Encoder, Number, TextModel
 from gtrain.readers.columns.kinds import infer_kind
 from gtrain.readers.columns.leaks import warn_of_leak
+from gtrain.readers.columns.matrices import side_by_side, stacked
 from gtrain.readers.config import DataConfig
 
 log = logging.getLogger("gtrain")
@@ -71,7 +73,13 @@ def encode(
 ) -> Features:
     """`width` is that of the features which a model was trained with."""
     loosely = {loose(name): column for name, column in found.columns.items()}
-    parts, fallbacks = [], {}
+    parts, fallbacks, shelf = [], Counter[str](), Shelf()
+
+    def counted(name: str, runs: Iterable[Encoded]) -> Iterator[Any]:
+        for run in runs:
+            fallbacks[name] += run.fallbacks
+            yield run.matrix
+
     for encoder in encoders:
         column = found.columns.get(encoder.column, loosely.get(loose(encoder.column)))
         if column is None:
@@ -79,7 +87,7 @@ def encode(
                 f"{found.source} has no column {encoder.column!r}, which the model was trained with. "
                 "Add it; its cells may be empty."
             )
-        matrix, fallbacks[encoder.column] = encoder.encode(column, config)
+        matrix = stacked(counted(encoder.column, encoder.encode(column, config)), len(column), shelf)
         if isinstance(encoder, Number) and not config.for_training:
             _warn_of_other_scale(column, encoder, matrix[column.filled, 0])
         parts.append(matrix)
@@ -110,18 +118,16 @@ def warn_of_leaks(
 ) -> None:
     for encoder in encoders:
         column = found.columns[encoder.column]
-        ordered = encoder.encode(column, config).matrix[:, 0] if encoder.kind in ("number", "date") else None
+        ordered = None
+        if encoder.kind in ("number", "date"):
+            ordered = np.concatenate([run.matrix[:, 0].copy() for run in encoder.encode(column, config)])
         warn_of_leak(column, ordered, labels, train)
 
 
 def _join(parts: list[Any], source: str) -> Any:
-    if not parts or (len(parts) == 1 and to_scipy(parts[0]) is None):
+    if not parts or (len(parts) == 1 and not scipy.sparse.issparse(parts[0])):
         return parts[0] if parts else None
     rows, width = parts[0].shape[0], sum(part.shape[1] for part in parts)
     check_width(width, f"The features from {source}")
     filled = sum(part.size for part in parts)  # a sparse matrix counts its entries
-    if width > _NARROW and filled < _FULL * rows * width:
-        return scipy.sparse.hstack([scipy.sparse.csr_array(p, dtype=np.float32) for p in parts], format="csr")
-    return np.hstack(
-        [part.toarray() if scipy.sparse.issparse(part) else part for part in parts], dtype=np.float32
-    )
+    return side_by_side(parts, sparse=width > _NARROW and filled < _FULL * rows * width)

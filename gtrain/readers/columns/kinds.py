@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gtrain.graph.ids import IndexedIds
 from gtrain.readers.columns import tokens
 from gtrain.readers.columns.column import Column, distinct, in_words, quoted
 from gtrain.readers.columns.dates import is_date, is_temporal
@@ -17,7 +18,7 @@ log = logging.getLogger("gtrain")
 
 # Why a column is left out. These stand where a kind would.
 EMPTY, CONSTANT, IDENTIFIER = "empty", "constant", "like an identifier"
-_ID_NAME = re.compile(r"(^|_)(id|uuid|guid|key|index|idx|url|uri)$|^unnamed:")
+_KEY_NAME = re.compile(r"(^|_)(id|uuid|guid|key|index|idx|url|uri)$|^unnamed:")
 _CODE_NAME = re.compile(r"(^|_)(zip(_?code)?|post(al)?_?code|(tele)?phone|tel|fax)(_(no|nr|number))?\.?$")
 _SAMPLE = 1000  # different values that are parsed to judge a column
 _ENOUGH = 20  # cells, below which distinct values say nothing
@@ -30,18 +31,21 @@ def infer_kind(column: Column) -> str:
         return EMPTY
     if column.is_list:
         return _list_kind(column)
-    values, _ = distinct(column.text())
-    if len(values) == 1:
+    values = column.values if pa.types.is_floating(column.values.type) else column.text()
+    if pc.all(pc.equal(values, values[0])).as_py():
         return CONSTANT
     if is_temporal(column):
         return "date"
-    unique = len(values) > _MOSTLY * len(column)
-    if _ID_NAME.search(name := in_words(column.name)) or _CODE_NAME.search(name):
-        return IDENTIFIER if unique else "category"
-    if has_fractions(values):
+    is_code = _KEY_NAME.search(name := in_words(column.name)) or _CODE_NAME.search(name)
+    if not is_code and has_fractions(values):
         return "number"
-    ordered = values.take(pc.sort_indices(values))  # so that the order of rows plays no part
-    sample = [text for text in ordered[:: 1 + len(values) // _SAMPLE].to_pylist() if not is_missing(text)]
+    values, _ = distinct(column.text())
+    unique = len(values) > _MOSTLY * len(column)
+    if is_code:
+        return IDENTIFIER if unique else "category"
+    # In order, so that the order of rows plays no part.
+    chosen = values.take(pc.sort_indices(values)[:: 1 + len(values) // _SAMPLE])
+    sample = [text for text in chosen.to_pylist() if not is_missing(text)]
     if not sample:
         return EMPTY
     if _share(sample, is_date) >= _MOSTLY:
@@ -64,7 +68,7 @@ def _number_kind(column: Column, sample: list[str], unique: bool) -> str | None:
         return None
     if all(text.isascii() and text.isdigit() for text in sample):
         padded = any(len(text) > 1 and text[0] == "0" for text in sample)  # postcodes and the like
-        if unique and len(column) >= _ENOUGH and (padded or _counts_rows(column, sample)):
+        if unique and len(column) >= _ENOUGH and (padded or _are_serial(column, sample)):
             return IDENTIFIER
         if padded:
             return "category"
@@ -77,7 +81,7 @@ def _is_surely_list(text: str) -> bool:
     return text.count(",") > 1 and not is_number(text)
 
 
-def _counts_rows(column: Column, sample: list[str]) -> bool:
+def _are_serial(column: Column, sample: list[str]) -> bool:
     """Whether whole numbers run on with hardly a gap, or are too long to be measurements."""
     if min(map(len, sample)) > 14:
         return True
@@ -89,11 +93,9 @@ def _text_kind(column: Column, sample: list[str], different: int) -> str:
     if _share(sample, lambda text: text[0] + text[-1] in ("[]", "{}")) >= _MOSTLY:
         return _list_kind(column)
     separator = tokens.separator_of(column)
-    if separator != " " and _share(sample, lambda text: separator in text) > 0.2:
-        found = tokens.items(column, separator).texts
-        few_items = pc.count_distinct(found).as_py() <= (different if separator != "|" else len(found))
-        if few_items and pc.mean(pc.count_substring(found, " ")).as_py() < 1:
-            return "list"
+    separated = separator != " " and _share(sample, lambda text: separator in text) > 0.2
+    if separated and _has_items(column, separator, different):
+        return "list"
     spaces = np.mean([text.count(" ") for text in sample])
     if different <= len(column) / 2 and (spaces < 2 or different <= _ENOUGH):
         return "category"
@@ -102,17 +104,32 @@ def _text_kind(column: Column, sample: list[str], different: int) -> str:
     return IDENTIFIER if different > _MOSTLY * len(column) and len(column) >= _ENOUGH else "category"
 
 
+def _has_items(column: Column, separator: str, different: int) -> bool:
+    """Whether the parts are short and, but for a mark that prose lacks, fewer than the different cells."""
+    names, count, spaces = IndexedIds(), 0, 0
+    for run in column.runs():
+        found = tokens.items(run, separator).texts
+        count, spaces = count + len(found), spaces + (pc.sum(pc.count_substring(found, " ")).as_py() or 0)
+        if separator != "|":
+            names.add(found)
+            if len(names) > different:
+                return False
+    return spaces < count
+
+
 def _list_kind(column: Column) -> str:
     """Numbers in lists of one length are a vector, unless they could all be indices."""
     column = column.take(np.arange(min(len(column), _SAMPLE)))
-    found = tokens.items(column, tokens.separator_of(column))
-    lengths = np.bincount(found.cells)
-    if len(np.unique(lengths[lengths > 0])) != 1:
-        return "list"
+    separator = tokens.separator_of(column)
+    found = (tokens.items(run, separator) for run in column.runs())
     try:
-        numbers = found.texts.cast(pa.float64()).to_numpy().reshape(-1, lengths.max())
+        parts = [(np.bincount(cells), texts.cast(pa.float64()).to_numpy()) for texts, cells in found]
     except pa.ArrowInvalid:
         return "list"
+    lengths, numbers = map(np.concatenate, zip(*parts, strict=True))
+    if len(np.unique(lengths[lengths > 0])) != 1:
+        return "list"
+    numbers = numbers.reshape(-1, lengths.max())
     indices = (
         (numbers >= 0).all() and (numbers == np.floor(numbers)).all() and np.diff(np.sort(numbers)).all()
     )

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gtrain.graph.ids import Ids
+from gtrain.graph.runs import runs
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import Column, distinct, to_array
 
@@ -41,10 +43,10 @@ def is_number(text: str) -> bool:
     return _read(text)[:2] != (None, None)
 
 
-def has_fractions(texts: pa.Array) -> bool:
+def has_fractions(values: pa.Array) -> bool:
     """Whether all are plain numbers, and not all whole: surely measurements."""
     try:
-        numbers = to_array(texts.cast(pa.float64()))
+        numbers = _as_floats(values)
     except pa.ArrowInvalid:
         return False
     return bool((numbers > np.floor(numbers)).any())
@@ -75,11 +77,24 @@ def _read(text: str) -> _Reading:
 
 def read_numbers(column: Column, decimal: str | None, way_out: str = "Correct it.") -> Array:
     """Return finite float64 numbers, and NaN for gaps."""
+    return read_marked(column, decimal, way_out)[0]
+
+
+def read_marked(column: Column, decimal: str | None, way_out: str) -> tuple[Array, str | None]:
+    """Also return the decimal mark, where it was given or the cells have shown it."""
     numbers = _plain(column, decimal)
     if numbers is None:
-        numbers = _written(column, decimal, way_out)
+        numbers, decimal = _written(column, decimal, way_out)
     if len(bad := np.flatnonzero(np.abs(numbers) > np.finfo(np.float32).max)):
         raise column.fail(bad[0], "is infinite, or too large. Correct it, or leave the cell empty.")
+    return numbers, decimal
+
+
+def _as_floats(values: pa.Array) -> Array:
+    """A run at a time, so that words fail early."""
+    numbers = np.empty(len(values))
+    for run in runs(values):
+        numbers[run] = to_array(values[run].cast(pa.float64(), safe=False))
     return numbers
 
 
@@ -88,29 +103,39 @@ def _plain(column: Column, decimal: str | None) -> Array | None:
     if is_text and (decimal == "comma" or (decimal is None and column.separator == ";")):
         return None
     try:
-        return to_array(column.values.cast(pa.float64(), safe=False))
+        return _as_floats(column.values)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
 
 
-def _written(column: Column, decimal: str | None, way_out: str) -> Array:
+def _written(column: Column, decimal: str | None, way_out: str) -> tuple[Array, str | None]:
     texts, codes = distinct(column.text())
-    readings = [_read(text) for text in texts.to_pylist()]
+    numbers = {mark: np.full(len(texts) + 1, np.nan) for mark in _DIGITS}  # the last is for gaps
+    failed = {mark: np.zeros(len(texts), bool) for mark in _DIGITS}
+    units, two_ways = dict[str, int](), None  # each with the first text that has it
+    for code, text in enumerate(Ids(texts)):
+        point, comma, unit = _read(text)
+        for mark, number in (("point", point), ("comma", comma)):
+            if number is None:
+                failed[mark][code] = True
+            else:
+                numbers[mark][code] = number
+        if unit:
+            units.setdefault(unit, code)
+        # A file with commas between its fields comes from where they do not mark decimals.
+        doubtful = column.separator == ";" or (column.separator != "," and "," in text)
+        if two_ways is None and doubtful and point != comma and point == point:
+            two_ways = code
 
     def cell(code: int) -> int:
         return int(np.argmax(codes == code))
 
-    failures = {mark: [i for i, r in enumerate(readings) if getattr(r, mark) is None] for mark in _DIGITS}
-    mark = decimal or min(failures, key=lambda mark: len(failures[mark]))
-    if failures[mark]:
-        raise column.fail(cell(failures[mark][0]), f"is no number with a decimal {mark}. {way_out}")
-    units = {reading.unit: code for code, reading in reversed(list(enumerate(readings))) if reading.unit}
+    mark = decimal or min(failed, key=lambda mark: failed[mark].sum())
+    if failed[mark].any():
+        raise column.fail(cell(int(failed[mark].argmax())), f"is no number with a decimal {mark}. {way_out}")
     if len(units) > 1:
         raise column.fail(cell(max(units.values())), f"has another unit than the cells above. {way_out}")
-    if decimal is None and not any(failures.values()):
-        for code, reading in enumerate(readings):
-            # A file with commas between its fields comes from where they do not mark decimals.
-            doubtful = column.separator == ";" or (column.separator != "," and "," in texts[code].as_py())
-            if doubtful and reading.point != reading.comma and reading.point == reading.point:
-                raise column.fail(cell(code), "can be read two ways. Set data.decimal to point or comma.")
-    return np.array([*(getattr(reading, mark) for reading in readings), np.nan])[codes]
+    settled = decimal is not None or any(map(np.any, failed.values()))
+    if not settled and two_ways is not None:
+        raise column.fail(cell(two_ways), "can be read two ways. Set data.decimal to point or comma.")
+    return numbers[mark][codes], mark if settled else None

@@ -1,5 +1,9 @@
-"""Cells cut into tokens: a category, the items of a list, or the words of a text."""
+"""Cells cut into tokens: a category, the items of a list, or the words of a text.
 
+Tokens take many times the bytes of their cells, so cut a run of a column at a time.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,10 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
+from gtrain.graph import shelf
+from gtrain.graph.ids import IndexedIds
 from gtrain.kernels.jit import Array
-from gtrain.readers.columns.column import TEXT, Column, distinct, tidy, to_array
+from gtrain.readers.columns.column import TEXT, Column, tidy, to_array
 
 _UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"  # scripts written without spaces
+_SORTING = 32  # bytes for each token of a vocabulary
 
 
 class Tokens(NamedTuple):
@@ -28,13 +35,21 @@ class Tokens(NamedTuple):
             (np.ones(known.sum(), np.float32), (self.cells[known], codes[known])), shape
         )
 
-    def commonest(self, cells: int, least: int, most: int) -> tuple[list[str], Array]:
-        """Return tokens that at least `least` cells have, and how many do, whatever the cells' order."""
-        names, codes = distinct(self.texts)
-        spread = np.bincount(self.counts(codes, (cells, len(names))).indices, minlength=len(names))
-        table = pa.table({"name": names, "cells": spread}).filter(spread >= least)
-        table = table.sort_by([("cells", "descending"), ("name", "ascending")])[:most]
-        return table["name"].to_pylist(), table["cells"].to_numpy()
+
+def commonest(
+    column: Column, cut: Callable[[Column], Tokens], least: int, most: int
+) -> tuple[list[str], Array]:
+    """Return tokens that at least `least` cells have, and how many do, whatever the cells' order."""
+    names, spread = IndexedIds(), np.zeros(0, np.int64)
+    for run in column.runs():
+        found = cut(run)
+        counts = found.counts(names.add(found.texts), (len(run), len(names)))
+        np.add.at(spread := shelf.grown(spread, len(names)), counts.indices, 1)
+    shelf.need(_SORTING * len(names), f"{column.source}: the vocabulary of {column.name!r}")
+    table = pa.table({"name": names.arrow, "cells": spread[: len(names)]})
+    order = to_array(pc.sort_indices(table, [("cells", "descending"), ("name", "ascending")])[:most])
+    order = order[spread[order] >= least]
+    return names.arrow.take(order).to_pylist(), spread[order]
 
 
 def categories(column: Column) -> Tokens:
@@ -47,7 +62,8 @@ def separator_of(column: Column) -> str:
     """Return what most likely stands between the items of lists that are written as text."""
     if column.is_list:
         return ","
-    counts = {mark: pc.sum(pc.match_substring(column.text(), mark)).as_py() or 0 for mark in "|;,"}
+    texts = column.text()
+    counts = {mark: pc.sum(pc.match_substring(texts, mark)).as_py() or 0 for mark in "|;,"}
     best = max(counts, key=counts.__getitem__)
     return best if counts[best] else " "
 

@@ -1,15 +1,12 @@
 """The LINQS layout (Sen et al. 2008): `NAME.content` has ids, words and classes, `NAME.cites` edges."""
 
-from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from gtrain.errors import InputError
 from gtrain.graph.build import PLAIN_TYPE, RawGraph
-from gtrain.readers.columns.numbers import read_numbers
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import need
+from gtrain.readers.tables.feature_files import read_matrix
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.layout import EdgeTable, End, Layout, NodeTable
 from gtrain.readers.tables.read import read_layout
@@ -32,8 +29,8 @@ def read(path: Path, config: DataConfig) -> RawGraph:
     if len(table.columns) < 3:
         raise InputError(f"{content} must hold an id, features and a class in each row.")
     first, *words, last = table.columns
-    matrix = np.array([read_numbers(table[word], "point") for word in words], np.float32).T
-    table = replace(table, columns={name: table.columns[name] for name in (first, last)})
+    matrix = read_matrix(table.only(words), "point")
+    table = table.only([first, last])
     nodes = NodeTable(file=table, id=first, label=last, feature_file=matrix)
     edges = EdgeTable(file=cites, src=End(column="2"), dst=End(column="1"))  # the cited paper comes first
     return read_layout(Layout(target=PLAIN_TYPE, nodes={PLAIN_TYPE: nodes}, edges=[edges]), config)

@@ -3,18 +3,19 @@
 import logging
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from gtrain.errors import InputError
-from gtrain.graph.ids import Ids
+from gtrain.graph.ids import Ids, IndexedIds
 from gtrain.graph.labels import check_classes
+from gtrain.graph.runs import even_runs, runs
+from gtrain.graph.shelf import Shelf, zeros
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns import tokens
-from gtrain.readers.columns.column import Column, composed, distinct, lookalikes, quoted, some
+from gtrain.readers.columns.column import Column, composed, lookalikes, quoted, some
 from gtrain.readers.columns.numbers import is_missing
 from gtrain.readers.config import DataConfig
 
@@ -33,27 +34,25 @@ class Labelled(NamedTuple):
 
 def to_labels(found: Sequence[Labelled], ids: Ids, config: DataConfig) -> tuple[Array, list[str]]:
     several = bool(config.label_separator) or any(column.is_list for _, column in found)
-    parts = [_names(column, config.label_separator) for _, column in found]
-    texts, codes = distinct(composed(pa.concat_arrays([part.texts for part in parts])))
+    parts = list(_parts(found, texts := IndexedIds(), config.label_separator))
     first = found[0].column
     where = f"{first.source}: the column {first.name!r}"
     check_classes(len(texts), f"{where} has")
-    classes, numbers = _classes(texts.to_pylist(), config.unlabelled or [])
+    classes, numbers = _classes(list(texts), config.unlabelled or [])
     if several and len(ids) * len(classes) > MOST_LABEL_CELLS:
         raise InputError(
             f"{where} has {len(classes):,} classes for {len(ids):,} nodes; with several labels a node, their "
             f"product may be at most {MOST_LABEL_CELLS:,}. Keep the common classes."
         )
-    labels = np.full(
-        (len(ids), max(1, len(classes))) if several else len(ids), -1, np.int8 if several else np.int64
-    )
-    groups = np.split(numbers[codes], np.cumsum([len(part.cells) for part in parts])[:-1])
-    for (nodes, column), part, new in zip(found, parts, groups, strict=True):
-        keep = (new >= 0) & (nodes[part.cells] >= 0)
-        cells, new = part.cells[keep], new[keep]
+    labels = zeros((len(ids), max(1, len(classes))), np.int8) if several else np.empty(len(ids), np.int64)
+    labels.fill(-1)
+    for nodes, column, cells, codes in parts:
+        keep = (numbers[codes] >= 0) & (nodes[cells] >= 0)
+        cells, new = cells[keep], numbers[codes[keep]]
         if several:
             known = nodes[column.filled & (nodes >= 0)] if column.is_list else nodes[cells]
-            labels[known] = np.maximum(labels[known], 0)
+            for run in even_runs(len(known), labels.shape[1]):
+                labels[known[run]] = np.maximum(labels[known[run]], 0)
             labels[nodes[cells], new] = 1
             continue
         if (clash := assign(labels, nodes[cells], new)) is not None:
@@ -74,6 +73,17 @@ def assign(values: Array, nodes: Array, new: Array) -> int | None:
     free = np.flatnonzero(values[nodes] < 0)[::-1]
     values[nodes[free]] = new[free]
     return next(map(int, np.flatnonzero(values[nodes] != new)), None)
+
+
+def _parts(
+    found: Sequence[Labelled], texts: IndexedIds, separator: str | None
+) -> Iterator[tuple[Array, Column, Array, Array]]:
+    """Yield runs of nodes and their column, with each label's cell and its place in `texts`, which grow."""
+    shelf = Shelf()
+    for nodes, column in found:
+        for run in runs(column.values):
+            names, cells = _names(part := column.cut(run), separator)
+            yield nodes[run], part, shelf.put(cells.astype(np.int32)), shelf.put(texts.add(composed(names)))
 
 
 def _names(column: Column, separator: str | None) -> tokens.Tokens:

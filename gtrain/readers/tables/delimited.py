@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from gtrain import memory
 from gtrain.errors import InputError
 from gtrain.readers.columns.column import TEXT, quoted
 from gtrain.readers.files import open_text, suffix
@@ -28,7 +29,8 @@ from gtrain.readers.tables.table import Table
 
 LONGEST_FIELD = 10_000_000  # characters
 _LONGEST_LINE = 5 * LONGEST_FIELD
-_BLOCK = 1 << 23  # characters
+_BLOCK = 1 << 21  # characters
+_WIDE, _ROOMY = 512, 1 << 30  # columns, and bytes of free memory, from which blocks are longer
 _SAMPLE_ROWS, _SAMPLE_SIZE = 200, 1 << 20
 
 
@@ -49,7 +51,7 @@ class _Dialect:
 def read_delimited(file: Path, expected: Expected) -> Iterator[Table]:
     """Yield at least one table, which may have no rows."""
     with open_text(file, expected.encoding) as stream:
-        block = _next_block(stream, file)
+        block = _next_block(stream, file, _BLOCK)
         with _long_fields():
             sample = io.StringIO(block).readlines(_SAMPLE_SIZE)
             dialect = _sniff(sample[: 5 * _SAMPLE_ROWS], file)
@@ -60,6 +62,8 @@ def read_delimited(file: Path, expected: Expected) -> Iterator[Table]:
                 pass
         fields = max(len(head.names), len(records[-1]))
         block, row = lines.read(), head.start + 1
+        # Each column of a block takes its time, however few the rows.
+        size = _BLOCK * (4 if fields >= _WIDE and memory.room() > _ROOMY else 1)
         while True:
             arrays = _regular(block, dialect, len(head.names), fields)
             if arrays is None:
@@ -67,7 +71,7 @@ def read_delimited(file: Path, expected: Expected) -> Iterator[Table]:
             rows = np.arange(row, row := row + len(arrays[0]))
             more = {"has_header": head.has_header, "separator": dialect.separator}
             yield Table.of(str(file), head.names, arrays, rows, **more)
-            if not (block := _next_block(stream, file)):
+            if not (block := _next_block(stream, file, size)):
                 return
 
 
@@ -80,8 +84,8 @@ def _long_fields() -> Iterator[None]:
         csv.field_size_limit(before)
 
 
-def _next_block(stream: IO[str], file: Path) -> str:
-    block, rest = stream.read(_BLOCK), stream.readline(_LONGEST_LINE)
+def _next_block(stream: IO[str], file: Path, size: int) -> str:
+    block, rest = stream.read(size), stream.readline(_LONGEST_LINE)
     if len(rest) == _LONGEST_LINE:
         raise InputError(f"{file} has a line of over {_LONGEST_LINE:,} characters. Is it a table?")
     block += rest
@@ -148,9 +152,14 @@ def _regular(block: str, dialect: _Dialect, width: int, fields: int) -> list[Any
         )
     except pa.ArrowInvalid:
         return None
-    longest = [pc.max(pc.binary_length(column)).as_py() or 0 for column in table.columns]
-    whole = len(table) == data.count(b"\n") and max(longest) <= LONGEST_FIELD and not any(longest[width:])
-    return table.columns[:width] if whole and last.strip() != "```" else None
+    columns = table.columns
+    too_long = len(data) > LONGEST_FIELD and max(map(_longest, columns)) > LONGEST_FIELD
+    whole = len(table) == data.count(b"\n") and not too_long and not any(map(_longest, columns[width:]))
+    return columns[:width] if whole and last.strip() != "```" else None
+
+
+def _longest(texts: Any) -> int:
+    return pc.max(pc.binary_length(texts)).as_py() or 0
 
 
 def _irregular(block: str, stream: IO[str], dialect: _Dialect, head: Head, file: Path, row: int) -> list[Any]:

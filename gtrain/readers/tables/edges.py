@@ -1,23 +1,25 @@
 """An edge table as numbered edges. Text is held for only a run of rows at a time."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from gtrain.errors import InputError, unknown
 from gtrain.graph.build import PLAIN_RELATION, Edges
+from gtrain.graph.runs import Joiner
 from gtrain.kernels.jit import Array
-from gtrain.readers.columns.column import Column, composed, distinct, lookalikes, some
+from gtrain.readers.columns.column import Column, composed, distinct, lookalikes, some, to_array
 from gtrain.readers.columns.dates import is_date
-from gtrain.readers.columns.numbers import is_number, read_numbers
+from gtrain.readers.columns.numbers import is_number, read_marked
 from gtrain.readers.config import DataConfig
+from gtrain.readers.tables.bins import EdgeBins
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.layout import EdgeTable
 from gtrain.readers.tables.numbering import Numbering, id_share
@@ -28,7 +30,6 @@ from gtrain.readers.tables.table import DST, RELATION, SRC, WEIGHT, Table
 log = logging.getLogger("gtrain")
 
 MOST_RELATIONS = 20_000
-_LEAST_ROWS = 1 << 19  # that are numbered at once
 
 
 class _Roles(NamedTuple):
@@ -42,9 +43,10 @@ class EdgeReader:
     def __init__(self, types: Mapping[str, Numbering], config: DataConfig) -> None:
         self.types, self.config = types, config
         self.label_rows: list[tuple[str, Column, Column]] = []  # a node type, subjects and objects
-        self._parts = defaultdict[tuple[str, str, str], list[Edges]](list)
+        self._bins = EdgeBins()
         self._seen = set[str]()
         self._gaps = Counter[str]()  # by file: rows dropped for an empty end
+        self._decimal: str | None = None  # as given, or as the weights of the table at hand have shown it
 
     def read(self, spec: EdgeTable, *, alone: bool) -> None:
         """An edge table that is not `alone` may be empty, and its relation is named after its file."""
@@ -66,11 +68,14 @@ class EdgeReader:
         stem = (
             spec.file.name.partition(".")[0] if isinstance(spec.file, Path) and not alone else PLAIN_RELATION
         )
-        used = (
-            replace(part, columns={n: part.columns[n] for n in roles if n}) for part in chain([first], parts)
-        )
-        for table in _batched(used, ends):
-            self._add(table, roles, spec, spec.relation or stem)
+        self._decimal, triples = self.config.decimal, Joiner()
+        for part in chain([first], parts):
+            table = self._with_both_ends(part.only(filter(None, roles)), roles)
+            if len(found := self._add(table, roles, spec, spec.relation or stem)):
+                triples.add([pa.array(found.rows), found.columns[roles.src], found.columns[roles.dst]])
+        if columns := triples.columns():
+            found = first.only(roles[:2]).with_cells(to_array(columns[0]), columns[1:])
+            self.label_rows.append((spec.src.type, found[roles.src], found[roles.dst]))
 
     def finish(self) -> list[Edges]:
         config = self.config
@@ -84,7 +89,7 @@ class EdgeReader:
         numbers = {
             name: nodes.sort_added() for name, nodes in self.types.items() if len(nodes) > nodes.listed
         }
-        return [_joined(self._parts.pop(key), numbers) for key in sorted(self._parts)]
+        return sorted(self._bins.edges(numbers), key=lambda e: (e.name, e.src_type, e.dst_type))
 
     def _with_both_ends(self, table: Table, roles: _Roles) -> Table:
         """A column such as `referred_by` is empty for most rows."""
@@ -99,8 +104,8 @@ class EdgeReader:
                 table = table.keep(column.filled)
         return table
 
-    def _add(self, table: Table, roles: _Roles, spec: EdgeTable, only_name: str) -> None:
-        table = self._with_both_ends(table, roles)
+    def _add(self, table: Table, roles: _Roles, spec: EdgeTable, only_name: str) -> Table:
+        """Return the rows that hold labels."""
         names, codes = [only_name], np.zeros(len(table), np.int32)
         if roles.relation:
             found, codes = distinct(composed(table[roles.relation].ids()))
@@ -113,9 +118,7 @@ class EdgeReader:
                 'that gtrain takes. Name another with data.relation_column, or none with "".'
             )
         labels = _among(names, [self.config.label_predicate or ""])
-        if labels.any():
-            triples = table.keep(labels[codes])
-            self.label_rows.append((spec.src.type, triples[roles.src], triples[roles.dst]))
+        triples = table.keep(labels[codes]) if labels.any() else table.cut(slice(0))
         leaving = labels | _among(names, self.config.drop_relations or ())
         if leaving.any():
             table, codes = table.keep(~leaving[codes]), codes[~leaving[codes]]
@@ -123,55 +126,24 @@ class EdgeReader:
             self.types[spec.src.type].number(table[roles.src]),
             self.types[spec.dst.type].number(table[roles.dst]),
         )
-        weight = _weights(table[roles.weight], self.config) if roles.weight else None
-        order = np.flatnonzero((src >= 0) & (dst >= 0))
-        order = order[np.argsort(codes[order], kind="stable")]
-        groups = np.split(order, np.searchsorted(codes[order], np.arange(1, len(names))))
-        for name, rows, leaves in zip(names, groups, leaving, strict=False):
-            if not leaves:
-                key = name, spec.src.type, spec.dst.type
-                self._parts[key].append(
-                    Edges(src[rows], dst[rows], None if weight is None else weight[rows], *key)
-                )
+        weight = self._weights(table[roles.weight]) if roles.weight else None
+        keys = [
+            None if out else (name, spec.src.type, spec.dst.type)
+            for name, out in zip(names, leaving, strict=True)
+        ]
+        self._bins.add(keys, np.where((src >= 0) & (dst >= 0), codes, -1), src, dst, weight)
+        return triples
 
-
-def _joined(parts: list[Edges], numbers: Mapping[str, Array]) -> Edges:
-    """`numbers` has the final number of each node, for the types that gained some."""
-
-    def ends(runs: list[Array], node_type: str) -> Array:
-        return np.concatenate([numbers[node_type][run] for run in runs] if node_type in numbers else runs)
-
-    first, weight = parts[0], None
-    if any(part.weight is not None for part in parts):
-        weight = np.concatenate(
-            [np.ones(len(p.src), np.float32) if p.weight is None else p.weight for p in parts]
-        )
-    src, dst = ends([p.src for p in parts], first.src_type), ends([p.dst for p in parts], first.dst_type)
-    return replace(first, src=src, dst=dst, weight=weight)
+    def _weights(self, column: Column) -> Array:
+        way_out = 'Correct it, or use no weights with data.weight="".'
+        weights, self._decimal = read_marked(column, self._decimal, way_out)
+        if len(bad := np.flatnonzero(~(weights >= 0))):
+            raise column.fail(bad[0], f"is no weight of 0 or more. {way_out}")
+        return weights.astype(np.float32)
 
 
 def _among(relations: list[str], names: Iterable[str]) -> Array:
     return np.array([any(is_called(relation, name) for name in names) for relation in relations], bool)
-
-
-def _batched(parts: Iterable[Table], ends: Iterable[Numbering]) -> Iterator[Table]:
-    """Each look-up hashes all known ids. A batch as large as they are keeps the whole cost linear."""
-    waiting: list[Table] = []
-    for part in parts:
-        waiting.append(part)
-        if sum(map(len, waiting)) >= max(_LEAST_ROWS, *map(len, ends)):
-            table, waiting = Table.joined(waiting), []
-            yield table
-    if waiting:
-        yield Table.joined(waiting)
-
-
-def _weights(column: Column, config: DataConfig) -> Array:
-    way_out = 'Correct it, or use no weights with data.weight="".'
-    weights = read_numbers(column, config.decimal, way_out)
-    if len(bad := np.flatnonzero(~(weights >= 0))):
-        raise column.fail(bad[0], f"is no weight of 0 or more. {way_out}")
-    return weights.astype(np.float32)
 
 
 def _roles(table: Table, spec: EdgeTable, ends: tuple[Numbering, Numbering]) -> _Roles:
@@ -179,7 +151,7 @@ def _roles(table: Table, spec: EdgeTable, ends: tuple[Numbering, Numbering]) -> 
     given["relation_column"] = "" if spec.relation else spec.relation_column
     found = {key: table.need(name, f"data.{key}") for key, name in given.items() if name}
     for key, usual in {"src": SRC, "dst": DST, "relation_column": RELATION, "weight": WEIGHT}.items():
-        free = replace(table, columns={n: v for n, v in table.columns.items() if n not in found.values()})
+        free = table.only(name for name in table.columns if name not in found.values())
         if given[key] is None and (name := free.find(*usual)):
             found[key] = name
     if missing := [key for key in ("src", "dst") if key not in found]:

@@ -6,21 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import scipy.sparse
 
 from gtrain.errors import InputError
 from gtrain.graph.arrays import check_width, to_numpy, to_scipy
+from gtrain.graph.ids import Ids
 from gtrain.graph.mapped import open_npy
+from gtrain.graph.shelf import Shelf
 from gtrain.kernels.jit import Array
-from gtrain.readers.columns.column import TEXT, Column, quoted, to_array
+from gtrain.readers.columns.column import TEXT, Column, is_unique, quoted
+from gtrain.readers.columns.matrices import rows_of, side_by_side
 from gtrain.readers.columns.numbers import read_numbers
 from gtrain.readers.config import DataConfig
-from gtrain.readers.files import read_json, suffix
+from gtrain.readers.files import suffix
 from gtrain.readers.layouts.npz import read_sparse
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.layout import NodeTable
 from gtrain.readers.tables.numbering import Numbering, id_share, unique_ids
+from gtrain.readers.tables.records import read_whole_json
 from gtrain.readers.tables.sources import is_frame, read_table
 from gtrain.readers.tables.table import ID, LABEL, SPLIT, Table
 
@@ -41,31 +44,28 @@ def read_feature_file(source: Any, nodes: Numbering, spec: NodeTable, config: Da
         return Found(
             {}, _by_position((open_npy if kind == ".npy" else read_sparse)(source), str(source), nodes)
         )
-    if kind == ".json" and isinstance(lists := read_json(source), dict):
+    if kind == ".json" and isinstance(lists := read_whole_json(source), dict):
         return _from_map(lists, str(source), nodes)
     names = [[spec.id] if spec.id else ID]
     table = read_table(source, Expected("features", names, [nodes.ids], config.header, config.encoding))
     first = table[next(iter(table.columns))]
     key = table.find(*names[0], *ID)
-    if (
-        key is None
-        and id_share(first, nodes.ids) > 0.9
-        and pc.count_distinct(first.text()).as_py() == len(first)
-    ):
+    if key is None and id_share(first, nodes.ids) > 0.9 and is_unique(first):
         key = first.name
     if key is None:
-        numbers = [read_numbers(table[name], config.decimal) for name in table.columns]
-        return Found({}, _by_position(np.array(numbers, np.float32).T, table.source, nodes))
-    return Found(_joined(table, key, nodes, spec))
-
-
-def _joined(table: Table, key: str, nodes: Numbering, spec: NodeTable) -> dict[str, Column]:
-    cells = _rows_of(table[key], nodes)
+        return Found({}, _by_position(read_matrix(table, config.decimal), table.source, nodes))
     spent = (key, table.find(*([spec.label] if spec.label else LABEL)), table.find(*SPLIT))
-    return {name: table[name].take(cells) for name in table.columns if name not in spent}
+    kept = table.only(name for name in table.columns if name not in spent)
+    return Found(kept.take(_cells_of(table[key], nodes)).by_name())
 
 
-def _rows_of(ids: Column, nodes: Numbering) -> Array:
+def read_matrix(table: Table, decimal: str | None) -> Array:
+    shelf = Shelf()
+    numbers = (read_numbers(column, decimal).astype(np.float32) for column in table.by_name().values())
+    return side_by_side([shelf.put(column[:, None]) for column in numbers], sparse=False)
+
+
+def _cells_of(ids: Column, nodes: Numbering) -> Array:
     """Return each node's cell in this column, or -1."""
     unique_ids(ids)
     numbers, cells = nodes.number(ids, may_add=False), np.full(len(nodes), -1)
@@ -85,7 +85,7 @@ def _from_map(lists: dict[str, Any], source: str, nodes: Numbering) -> Found:
     for cell, values in enumerate(lists.values()):
         if not isinstance(values, list) or not all(type(value) in (int, float) for value in values):
             raise keys.fail(cell, "has no list of numbers. Give each id the indices of its features.")
-    cells = _rows_of(keys, nodes)
+    cells = _cells_of(keys, nodes)
     flat = np.array([value for values in lists.values() for value in values], np.float64)
     lengths = np.array([len(values) for values in lists.values()])
     if ((flat < 0) | (flat != np.floor(flat))).any():  # no indices, but the numbers themselves
@@ -93,12 +93,12 @@ def _from_map(lists: dict[str, Any], source: str, nodes: Numbering) -> Found:
             raise keys.fail(
                 bad[0], f"has {lengths[bad[0]]} numbers, not {lengths[0]}, and they are no indices."
             )
-        return Found({}, _taken(flat.reshape(len(lengths), -1).astype(np.float32), cells))
+        return Found({}, rows_of(flat.reshape(len(lengths), -1).astype(np.float32), cells))
     check_width(width := int(min(flat.max(initial=0), 1e18)) + 1, f"The features in {source}")
     entries = np.repeat(np.arange(len(lengths)), lengths), flat.astype(np.int32)
     matrix = scipy.sparse.csr_array((np.ones(len(flat), np.float32), entries), (len(lengths), width))
     matrix.data[:] = 1
-    return Found({}, _taken(matrix, cells), indexed=True)
+    return Found({}, rows_of(matrix, cells), indexed=True)
 
 
 def _by_position(value: Any, source: str, nodes: Numbering) -> Any:
@@ -108,14 +108,12 @@ def _by_position(value: Any, source: str, nodes: Numbering) -> Any:
     if matrix.ndim not in (1, 2) or matrix.dtype.kind not in "biuf":
         raise InputError(f"{source} must hold numbers with a row a node, not {matrix.dtype} {matrix.shape}.")
     matrix = matrix[:, None] if matrix.ndim == 1 else matrix
-    rows = to_array(
-        pc.index_in(nodes.ids.arrow, pa.array(np.arange(matrix.shape[0])).cast(TEXT)).fill_null(-1)
-    )
+    rows = Ids.of(None, matrix.shape[0]).find(nodes.ids)
     if nodes.source is None:
         if (rows < 0).any():
             stray = quoted(nodes.ids[int(rows.argmin())])
             raise InputError(f"{source} has no row {stray}. Give a node table whose order its rows follow.")
-        return _taken(matrix, rows)
+        return rows_of(matrix, rows)
     if matrix.shape[0] != nodes.listed:
         raise InputError(
             f"{source} has {matrix.shape[0]:,} rows, but {nodes.source} has {nodes.listed:,}. "
@@ -126,17 +124,4 @@ def _by_position(value: Any, source: str, nodes: Numbering) -> Any:
         log.warning(
             f"The rows of {source} are taken in the order of {nodes.source}, not by the ids as numbers."
         )
-    return _taken(matrix, np.where(cells < nodes.listed, cells, -1))
-
-
-def _taken(matrix: Any, cells: Array) -> Any:
-    """Return these rows, and zeros for each -1."""
-    if np.array_equal(cells, np.arange(matrix.shape[0])):
-        return matrix
-    if scipy.sparse.issparse(matrix):
-        return scipy.sparse.vstack([matrix, scipy.sparse.csr_array((1, matrix.shape[1]))], format="csr")[
-            cells
-        ]
-    taken = matrix[cells]
-    taken[cells < 0] = 0
-    return taken
+    return rows_of(matrix, np.where(cells < nodes.listed, cells, -1))

@@ -66,7 +66,7 @@ def find_head(records: list[Record], source: str, expected: Expected, *, row_nam
 
 
 def _length(row: Record) -> int:
-    return max((number + 1 for number, cell in enumerate(row) if cell), default=0)
+    return next((length for length in range(len(row), 0, -1) if row[length - 1]), 0)
 
 
 def _even(rows: list[Record]) -> bool:

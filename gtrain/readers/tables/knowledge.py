@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,10 +11,13 @@ import pyarrow.compute as pc
 from gtrain.errors import InputError, unknown
 from gtrain.graph.build import PLAIN_TYPE, Edges, Nodes, RawGraph
 from gtrain.graph.ids import Ids
+from gtrain.graph.pieces import pieces
+from gtrain.graph.shelf import need
 from gtrain.graph.splits import is_labelled
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import to_array
 from gtrain.readers.config import DataConfig
+from gtrain.readers.tables.bins import EdgeBins
 from gtrain.readers.tables.rdf import is_called, local_name
 
 log = logging.getLogger("gtrain")
@@ -28,7 +32,7 @@ def with_types(raw: RawGraph, config: DataConfig) -> RawGraph:
     labelled = np.zeros(len(ids), bool) if raw.labels is None else is_labelled(raw.labels)
     literal = to_array(pc.starts_with(ids.arrow, '"'))
     name, members = _target_class(raw.edges, ids, labelled, config)
-    kinds = np.where(labelled | (~literal if members is None else members), 0, 1 + literal)
+    kinds = np.where(labelled | (~literal if members is None else members), 0, 1 + literal).astype(np.int8)
     if members is None and not kinds.any():
         return raw
     names = [name, _ENTITY, _LITERAL]
@@ -43,7 +47,7 @@ def with_types(raw: RawGraph, config: DataConfig) -> RawGraph:
             for name, part in zip(names, rows, strict=True)
             if len(part)
         ],
-        edges=[typed for edges in raw.edges for typed in _by_types(edges, kinds, numbers, names)],
+        edges=_by_types(raw.edges, kinds, numbers, names),
         labels=None if raw.labels is None else raw.labels[rows[0]],
         splits={split: numbers[nodes[kinds[nodes] == 0]] for split, nodes in raw.splits.items()},
         target=name,
@@ -64,6 +68,7 @@ def _target_class(
         raise InputError(
             f"data.target={asked!r} names a class, but no relation is called rdf:type, type or a."
         )
+    need(32 * sum(len(e.src) for e in typing) + 16 * len(ids), "Finding the class of the nodes to classify")
     pairs = np.unique(np.concatenate([e.src.astype(np.int64) * len(ids) + e.dst for e in typing]))
     members, classes = np.divmod(pairs, len(ids))
     sizes = np.bincount(classes, minlength=len(ids))
@@ -93,14 +98,17 @@ def _target_class(
     return f"<{name}>" if name in (_ENTITY, _LITERAL, PLAIN_TYPE) else name, mask
 
 
-def _by_types(edges: Edges, kinds: Array, numbers: Array, names: list[str]) -> list[Edges]:
-    pairs, typed = kinds[edges.src] * len(names) + kinds[edges.dst], []
-    for pair in np.flatnonzero(np.bincount(pairs)):
-        keep = pairs == pair
-        weight = None if edges.weight is None else edges.weight[keep]
-        types = names[pair // len(names)], names[pair % len(names)]
-        typed.append(Edges(numbers[edges.src[keep]], numbers[edges.dst[keep]], weight, edges.name, *types))
-    return typed
+def _by_types(relations: Sequence[Edges], kinds: Array, numbers: Array, names: list[str]) -> list[Edges]:
+    bins, pairs = EdgeBins(), list(product(names, names))
+    for edges in relations:
+        for run in pieces(len(edges.src)):
+            src, dst = edges.src[run], edges.dst[run]
+            codes, weight = (
+                kinds[src] * len(names) + kinds[dst],
+                None if edges.weight is None else edges.weight[run],
+            )
+            bins.add([(edges.name, *pair) for pair in pairs], codes, numbers[src], numbers[dst], weight)
+    return [edges for edges in bins.edges() if len(edges.src)]
 
 
 def warn_of_leaks(raw: RawGraph) -> None:
@@ -109,13 +117,14 @@ def warn_of_leaks(raw: RawGraph) -> None:
         return
     labels = raw.labels.copy()
     labels[raw.splits.get("test", [])] = -1
-    # For each type: which of its nodes is each target node's class, or -1.
-    own = {nodes.name: np.append(Ids.of(nodes.ids).find(raw.classes), -1)[labels] for nodes in raw.nodes}
+    # For each type: which of its nodes is each class, or -1. The last entry is for nodes without one.
+    own = {nodes.name: np.append(Ids.of(nodes.ids).find(raw.classes), -1) for nodes in raw.nodes}
     for edges in raw.edges:
         ends, joined = [(edges.src, edges.src_type), (edges.dst, edges.dst_type)], np.zeros(len(labels), bool)
         for (near, near_type), (far, far_type) in (ends, ends[::-1]):
-            if near_type == raw.target and own[far_type].max(initial=-1) >= 0:
-                joined[near[own[far_type][near] == far]] = True
+            if near_type == raw.target and own[far_type].max() >= 0:
+                for run in pieces(len(near)):
+                    joined[near[run][own[far_type][labels[near[run]]] == far[run]]] = True
         if joined.sum() > np.count_nonzero(labels >= 0) / 2:
             log.warning(
                 f"The relation {edges.name} joins most labelled nodes to their own class, "

@@ -73,7 +73,7 @@ def locate(source: Any, folder: Path | None) -> Any:
     return path if elsewhere or folder is None else folder / path
 
 
-def read_toml(file: Path, config: DataConfig) -> tuple[Layout, DataConfig]:
+def from_toml(file: Path, config: DataConfig) -> tuple[Layout, DataConfig]:
     with open_text(file) as stream:
         text = stream.read()
     try:

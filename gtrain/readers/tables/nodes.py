@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from gtrain.errors import InputError
-from gtrain.readers.columns.column import Column, distinct, in_words, loose
+from gtrain.readers.columns.column import Column, in_words, is_unique, loose
 from gtrain.readers.columns.features import Columns
 from gtrain.readers.columns.numbers import has_fractions, read_numbers
 from gtrain.readers.config import DataConfig
@@ -50,13 +51,12 @@ class TypeReader:
         """Return `Columns` with a cell for every node, or None. Call it once all nodes are known."""
         columns: dict[str, Column] = {}
         if self.table is not None:
-            columns = {name: self.table[name] for name in self.table.columns if name not in self.spent}
-            if self.table.has_header and "1" in columns and _counts_rows(columns["1"]):
-                del columns["1"]  # the unnamed index that pandas and R write
-            if len(self.numbering) > len(self.table):
-                cells = np.arange(len(self.numbering))
-                cells[len(self.table) :] = -1
-                columns = {name: column.take(cells) for name, column in columns.items()}
+            names = [name for name in self.table.columns if name not in self.spent]
+            if self.table.has_header and "1" in names and _counts_rows(self.table["1"]):
+                names.remove("1")  # the unnamed index that pandas and R write
+            cells = np.arange(len(self.numbering))
+            cells[len(self.table) :] = -1
+            columns = self.table.only(names).take(cells).by_name()
         sources = [self.table.source] if self.table is not None else []
         matrix, indexed = None, False
         if (file := self.spec.feature_file) is not None:
@@ -112,7 +112,7 @@ def _id_column(table: Table, given: str | None, usual: list[str]) -> str:
             )
         log.info(f"{table.source}: the column {named[0]!r} is taken as the ids. --id names another.")
         return named[0]
-    if not _is_unique(first) or has_fractions(first.text()) or first.name == table.find(*LABEL):
+    if not is_unique(first) or has_fractions(first.text()) or first.name == table.find(*LABEL):
         raise InputError(
             f"{table.source}: name the column of node ids with --id (data.id). {table.describe()}"
         )
@@ -120,12 +120,8 @@ def _id_column(table: Table, given: str | None, usual: list[str]) -> str:
     return first.name
 
 
-def _is_unique(column: Column) -> bool:
-    return len(distinct(column.text())[0]) == len(column)
-
-
 def _is_called_id(column: Column) -> bool:
-    return bool(_ID_NAME.search(in_words(column.name))) and _is_unique(column)
+    return bool(_ID_NAME.search(in_words(column.name))) and is_unique(column)
 
 
 def _without_total(table: Table, key: str) -> Table:
@@ -136,7 +132,7 @@ def _without_total(table: Table, key: str) -> Table:
     if not any(map(_ends_in_sum, others)):
         return table
     log.warning(f"{table.source}: row {table.rows[-1]} holds totals, and is left out.")
-    return table.keep(np.arange(len(table)) < len(table) - 1)
+    return table.cut(slice(0, len(table) - 1))
 
 
 def _ends_in_sum(column: Column) -> bool:
@@ -148,5 +144,4 @@ def _ends_in_sum(column: Column) -> bool:
 
 
 def _counts_rows(column: Column) -> bool:
-    texts = column.text().to_pylist()
-    return len(set(texts)) == len(texts) and all(text and text.isdigit() for text in texts)
+    return is_unique(column) and pc.all(pc.utf8_is_digit(column.text()), min_count=0).as_py()

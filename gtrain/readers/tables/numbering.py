@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from gtrain.errors import InputError
 from gtrain.graph.build import check_nodes
-from gtrain.graph.ids import Ids
+from gtrain.graph.ids import Ids, IndexedIds
+from gtrain.graph.runs import runs
 from gtrain.kernels.jit import Array
-from gtrain.readers.columns.column import TEXT, Column, distinct, quoted
-from gtrain.readers.tables.table import Table
+from gtrain.readers.columns.column import Column, distinct, quoted
+from gtrain.readers.tables.table import Table, check_room
 
 log = logging.getLogger("gtrain")
 
@@ -25,7 +26,7 @@ class Numbering:
         self.source = None if listed is None else listed.source
         self.column = None if listed is None else listed.name
         self.policy = "add" if listed is None else unknown_ids or "error"
-        self.ids = Ids(pa.array([], TEXT) if listed is None else unique_ids(listed))
+        self.ids = IndexedIds() if listed is None else unique_ids(listed)
         self.listed = len(self.ids)
         self._strays = Counter[str]()  # by file: ids added, or cells dropped
 
@@ -34,6 +35,9 @@ class Numbering:
 
     def number(self, column: Column, *, may_add: bool = True) -> Array:
         """Return each cell's node, or -1 where its row is to be dropped."""
+        return np.concatenate([self._number(run, may_add) for run in column.runs()])
+
+    def _number(self, column: Column, may_add: bool) -> Array:
         texts = column.ids()
         numbers = self.ids.match(texts) if self.listed else self.ids.find(texts)
         if not len(strays := np.flatnonzero(numbers < 0)):
@@ -45,32 +49,34 @@ class Numbering:
                 f"{column.source}: {{:,}} cells name an unknown id, and their rows are dropped."
             ] += len(strays)
             return numbers
-        new, codes = distinct(texts.take(strays))
-        check_nodes(len(self) + len(new))
-        numbers[strays] = len(self) + codes
-        self.ids = Ids(pa.concat_arrays([self.ids.arrow, new]))
+        before = len(self)
+        numbers[strays] = self.ids.add(texts.take(strays))
+        check_nodes(len(self))
         if self.source:
-            self._strays[f"{column.source}: {{:,}} unknown ids are added as nodes with empty cells."] += len(
-                new
-            )
+            added = f"{column.source}: {{:,}} unknown ids are added as nodes with empty cells."
+            self._strays[added] += len(self) - before
         return numbers
 
     def sort_added(self) -> Array:
         """Order the added nodes by id, so that the order of edges plays no part. Return their new numbers."""
-        added = self.ids.arrow[self.listed :]
-        pointed = Ids(pc.utf8_slice_codeunits(added.filter(pc.ends_with(added, ".0")), 0, -2))
-        if len(pointed) and (twins := self.ids.find(pointed)).max() >= 0:
-            twin = self.ids[twins.max()]
-            log.warning(
-                f"The edges name both {quoted(twin)} and {quoted(twin + '.0')}, which count as two nodes."
-            )
+        check_room(len(self), f"Numbering {len(self):,} nodes")
+        self._warn_of_twins(added := self.ids.arrow[self.listed :])
         keys = pa.table({"length": pc.binary_length(added), "id": added})
         order = pc.sort_indices(keys, [("length", "ascending"), ("id", "ascending")]).to_numpy()
         order = np.concatenate([np.arange(self.listed), self.listed + order.astype(np.int64)])
         numbers = np.empty(len(order), np.int32)
         numbers[order] = np.arange(len(order))
-        self.ids = self.ids.take(order)
+        self.ids = self.ids.take(order).indexed()
         return numbers
+
+    def _warn_of_twins(self, added: pa.Array) -> None:
+        parts = (added[run].filter(pc.ends_with(added[run], ".0")) for run in runs(added))
+        last = max(self.ids.find(pc.utf8_slice_codeunits(part, 0, -2)).max(initial=-1) for part in parts)
+        if last >= 0:
+            twin = self.ids[last]
+            log.warning(
+                f"The edges name both {quoted(twin)} and {quoted(twin + '.0')}, which count as two nodes."
+            )
 
     def report(self) -> None:
         for message, count in self._strays.items():
@@ -86,18 +92,19 @@ class Numbering:
         )
 
 
-def unique_ids(column: Column) -> pa.Array:
-    texts = column.ids()
-    different, codes = distinct(texts)
-    if len(different) < len(texts):
-        again = int(np.argmax(codes != np.arange(len(codes))))  # codes count up until the first repeat
-        raise column.fail(again, f"is the id of row {column.rows[codes[again]]} too. Give each node one row.")
-    return texts
+def unique_ids(column: Column) -> IndexedIds:
+    ids = IndexedIds(column.ids())
+    first = ids.find(ids)
+    if len(again := np.flatnonzero(first != np.arange(len(ids)))):
+        raise column.fail(
+            again[0], f"is the id of row {column.rows[first[again[0]]]} too. Give each node one row."
+        )
+    return ids
 
 
 def id_share(column: Column, ids: Ids) -> float:
     """Return how many of a column's first filled cells hold one of these ids, as a share."""
-    sample = column.take(np.flatnonzero(column.filled)[:1000]).text()
+    sample = column.first_filled(1000).text()
     return float((ids.match(sample) >= 0).mean()) if len(sample) else 0.0
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from gtrain.errors import InputError
+from gtrain.graph.shelf import need
 from gtrain.readers.columns.column import TEXT
 from gtrain.readers.files import open_bytes, suffix
 from gtrain.readers.tables.table import Table
@@ -24,6 +25,7 @@ _OPENING = re.compile(
 _MADE_UP = re.compile(r"_:[0-9a-f]{24,32}")  # the parser's random name for an anonymous node
 _AT_ONCE = 1 << 17
 _NO_PARENT = "", ""
+_ANONYMOUS_BYTES = 500  # that are kept of each such node until the file ends
 
 Triple = tuple[str, str, str]
 
@@ -43,6 +45,8 @@ class _Anonymous:
         terms = dict.fromkeys(term for row in rows for term in row[::2] if term.startswith("_:"))
         if not (made_up := list(filter(_MADE_UP.fullmatch, terms))):
             return rows
+        count = len(self._names) + len(made_up)  # the tables may double with these
+        need(_ANONYMOUS_BYTES * count // 2, f"Naming the first {count:,} anonymous nodes")
         parents = {to: (subject, predicate) for subject, predicate, to in rows if to in terms}
         for term in made_up:
             chain: dict[str, None] = {}

@@ -1,9 +1,11 @@
 """The tables of a layout, read into one graph."""
 
-import pyarrow as pa
+from pathlib import Path
 
 from gtrain.errors import InputError
 from gtrain.graph.build import PLAIN_RELATION, PLAIN_TYPE, Nodes, RawGraph
+from gtrain.graph.ids import Ids
+from gtrain.graph.shelf import need, release
 from gtrain.readers.arrays import check_split_index
 from gtrain.readers.config import DataConfig
 from gtrain.readers.tables.edges import EdgeReader
@@ -12,20 +14,28 @@ from gtrain.readers.tables.layout import Layout
 from gtrain.readers.tables.nodes import TypeReader
 from gtrain.readers.tables.targets import Targets
 
+_WORK, _WORK_A_BYTE = (
+    200 << 20,
+    32,
+)  # of memory for the run at hand: at most, and for each byte of short files
+
 
 def read_layout(layout: Layout, config: DataConfig) -> RawGraph:
     check_split_index(config.split_index, 1)
+    _check_room_to_read(layout)
     types = {name: TypeReader(name, spec, config) for name, spec in layout.nodes.items()}
     reader = EdgeReader({name: nodes.numbering for name, nodes in types.items()}, config)
     for spec in layout.edges:
         reader.read(spec, alone=len(layout.edges) == 1)
     edges = reader.finish()
-    pa.default_memory_pool().release_unused()  # or the text of the edges would count towards the peak
+    release()  # or the text of the edges would count towards the peak
     if any(name != layout.target for name, _, _ in reader.label_rows):
         raise InputError(f"data.label_predicate must leave nodes of the type {layout.target!r}.")
     targets = Targets(types[layout.target], [rows[1:] for rows in reader.label_rows])
     labels, classes = targets.labels()
-    nodes = [Nodes(len(t.numbering), t.features(), t.numbering.ids, name) for name, t in types.items()]
+    nodes = [  # with plain ids, which keep no hash table
+        Nodes(len(t.numbering), t.features(), Ids(t.numbering.ids.arrow), name) for name, t in types.items()
+    ]
     for found in types.values():
         found.numbering.report()
     raw = RawGraph(nodes, edges, labels, targets.splits(), classes, layout.target, targets.times(labels))
@@ -34,3 +44,9 @@ def read_layout(layout: Layout, config: DataConfig) -> RawGraph:
         warn_of_leaks(raw)
     only_triples = list(types) == [PLAIN_TYPE] and nodes[0].features is None
     return with_types(raw, config) if only_triples and has_relations else raw
+
+
+def _check_room_to_read(layout: Layout) -> None:
+    given = [source for spec in (*layout.nodes.values(), *layout.edges) for _, source in spec]
+    size = sum(source.stat().st_size for source in given if isinstance(source, Path) and source.is_file())
+    need(min(_WORK, _WORK_A_BYTE * size), "Reading these tables")

@@ -1,11 +1,12 @@
 """Any file or frame that holds a table, as runs of rows."""
 
-import json
 import logging
 import re
 import sys
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from datetime import date, time
+import zipfile
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from gtrain.errors import InputError, unknown
-from gtrain.readers.columns.column import TEXT
-from gtrain.readers.files import first_bytes, open_bytes, open_text, read_json, reading, suffix
+from gtrain.graph.runs import RUN, Pile, even_runs, weight
+from gtrain.graph.shelf import Shelf, need
+from gtrain.readers.files import first_bytes, open_bytes, reading, suffix
 from gtrain.readers.tables import rdf
 from gtrain.readers.tables.delimited import read_delimited
 from gtrain.readers.tables.header import Expected, find_head
-from gtrain.readers.tables.table import Table, find_name
+from gtrain.readers.tables.records import as_text, from_objects, read_json_lines, read_json_list
+from gtrain.readers.tables.table import Table, check_room, find_name
 
 log = logging.getLogger("gtrain")
 
@@ -27,8 +30,8 @@ SUFFIXES = (
     *(".csv", ".tsv", ".tab", ".txt", ".dat", ".edges", ".edgelist", ".parquet", ".pq"),
     *(".jsonl", ".ndjson", ".json", *WORKBOOKS, *rdf.SUFFIXES),
 )
-AS_TYPED = {"parse_int": str, "parse_float": str, "parse_constant": str}  # so that no id loses a digit
-_PARQUET_ROWS = 1 << 19
+_PARQUET_COLUMNS = 8  # that are read at once: each holds a page and a dictionary, of about 1 MiB each
+_SHEET_BYTES = 6  # of memory, for each byte of a workbook's unpacked content
 
 
 def is_frame(value: Any) -> bool:
@@ -40,7 +43,10 @@ def _is_pandas(value: Any) -> bool:
 
 
 def read_table(source: Any, expected: Expected) -> Table:
-    return Table.joined(list(read_parts(source, expected)))
+    with closing(read_parts(source, expected)) as parts:  # so that an error ends the progress bar
+        table = Table.joined(parts)
+    check_room(len(table), f"Working on the {len(table):,} rows of {table.source}")
+    return table
 
 
 def read_parts(source: Any, expected: Expected) -> Generator[Table, None, None]:
@@ -48,7 +54,7 @@ def read_parts(source: Any, expected: Expected) -> Generator[Table, None, None]:
     if isinstance(source, Table):
         yield source
     elif is_frame(source):
-        yield _from_frame(source, f"the {expected.role} frame")
+        yield from _from_frame(source, f"the {expected.role} frame")
     elif isinstance(source, Path):
         yield from _from_file(source, expected)
     else:
@@ -69,13 +75,13 @@ def _from_file(path: Path, expected: Expected) -> Iterable[Table]:
         raise InputError(f"{file} is not a file. Give the file that holds the {expected.role}.")
     head = first_bytes(file, 4096)
     if head.startswith(b"PAR1"):
-        return _from_parquet(file)
+        return _of_some_length(_from_parquet(file))
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return [_from_workbook(file, sheet, expected)]
     if rdf.matches(file, head):
         return rdf.read_triples(file)
     if opening := re.match(rb"[\xef\xbb\xbf\xfe\xff\s]*(\[?)\s*\{\s*\"", head.replace(b"\0", b"")):
-        return [_from_json(file, expected, one_list=bool(opening[1]))]
+        return [read_json_list(file)] if opening[1] else read_json_lines(file, expected.encoding)
     return read_delimited(file, expected)
 
 
@@ -86,22 +92,43 @@ def _from_arrow(table: Any, source: str, first_row: int) -> Table:
         raise InputError(f"{source} has a column that cannot be read ({error}). Store it as text.") from None
 
 
-def _from_frame(frame: Any, source: str) -> Table:
-    if not _is_pandas(frame):
-        return _from_arrow(pa.table(frame), source, 0)
+def _from_frame(frame: Any, source: str) -> Iterator[Table]:
+    table = _from_pandas(frame) if _is_pandas(frame) else pa.table(frame)
+    for run in even_runs(len(table), _row_size(table.nbytes, table.shape)):
+        yield _from_arrow(table[run], source, run.start)
+
+
+def _row_size(size: int, shape: tuple[int, int]) -> float:
+    """Return what `even_runs` takes. Runs are longer than usual, as each of their columns takes time."""
+    return (size / max(1, shape[0]) + 8 * shape[1]) / 4
+
+
+def _from_pandas(frame: Any) -> Any:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
     elif frame.index.dtype.kind == "O" and find_name(map(str, frame.columns), "id") is None:
         frame = frame.reset_index(names="id")
     arrays = [_from_series(frame.iloc[:, number]) for number in range(frame.shape[1])]
-    return _from_arrow(pa.Table.from_arrays(arrays, list(map(str, frame.columns))), source, 0)
+    return pa.Table.from_arrays(arrays, list(map(str, frame.columns)))
 
 
 def _from_series(series: Any) -> Any:
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # objects of mixed types
-        return _from_objects(series.astype(object).where(series.notna(), None).tolist())
+        return from_objects(series.astype(object).where(series.notna(), None).tolist())
+
+
+def _of_some_length(parts: Iterable[Table]) -> Iterator[Table]:
+    """Join short row groups: the first run of an edge table must show what its columns are."""
+    waiting, size = list[Table](), 0
+    for part in parts:
+        waiting.append(part)
+        if (size := size + sum(map(weight, part.columns.values()))) > RUN:
+            yield Table.joined(filter(len, waiting))
+            waiting, size = [], 0
+    if waiting:
+        yield Table.joined(waiting)
 
 
 def _from_parquet(file: Path) -> Iterator[Table]:
@@ -109,60 +136,38 @@ def _from_parquet(file: Path) -> Iterator[Table]:
 
     with open_bytes(file, progress=True) as stream:
         try:
-            parquet, row = pyarrow.parquet.ParquetFile(stream), 1
+            # Unless told otherwise, Arrow reads whole row groups ahead.
+            parquet, row = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 18, pre_buffer=False), 1
             yield _from_arrow(parquet.schema_arrow.empty_table(), str(file), row)
-            for batch in parquet.iter_batches(_PARQUET_ROWS, use_threads=False):
-                yield _from_arrow(batch, str(file), row)
-                row += len(batch)
+            for group in range(parquet.num_row_groups):
+                for batch in _row_group(parquet, group):
+                    yield _from_arrow(batch, str(file), row)
+                    row += len(batch)
         except pa.ArrowException as error:
             raise InputError(f"{file} is cut off or damaged ({error}). Export it again.") from None
 
 
-def _from_json(file: Path, expected: Expected, *, one_list: bool) -> Table:
-    if one_list:
-        return from_records(dict(enumerate(read_json(file, **AS_TYPED), 1)), str(file))
-    records, decoder = {}, json.JSONDecoder(**AS_TYPED)  # type: ignore[arg-type]
-    with open_text(file, expected.encoding) as stream:
-        for row, line in enumerate(stream, 1):
-            try:
-                if line.strip():
-                    records[row] = decoder.decode(line)
-            except json.JSONDecodeError as error:
-                raise InputError(
-                    f"{file}, row {row} is no whole JSON object ({error.msg}). "
-                    "Is the file cut off? Give one object a line."
-                ) from None
-    return from_records(records, str(file))
+def _row_group(parquet: Any, group: int) -> Iterator[Any]:
+    """Yield runs of rows. A few columns are read at a time, and all but the last wait on a pile."""
+    names, about = parquet.schema_arrow.names, parquet.metadata.row_group(group)
+    sets = [names[start : start + _PARQUET_COLUMNS] for start in range(0, len(names), _PARQUET_COLUMNS)]
+    if not about.num_rows or not sets:
+        return
 
+    def batches(columns: list[str], rows: int) -> Iterator[Any]:
+        return parquet.iter_batches(rows, [group], columns, use_threads=False)
 
-def from_records(records: Mapping[int, Any], source: str) -> Table:
-    """Return the table of dicts, each under its row number."""
-    for row, record in records.items():
-        if not isinstance(record, Mapping):
-            raise InputError(f"{source}, row {row} is no object with named fields. Remove it.")
-    names = list(dict.fromkeys(name for record in records.values() for name in record))
-    arrays = [_from_objects([record.get(name) for record in records.values()]) for name in names]
-    return Table.of(source, list(map(str, names)), arrays, np.fromiter(records, np.int64))
-
-
-def _from_objects(values: Sequence[Any]) -> Any:
-    values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
-    if not any(isinstance(value, list | tuple | set) for value in values):
-        return pa.array([_as_text(value) for value in values], TEXT)
-    lists = [v if v is None or isinstance(v, list | tuple | set) else [v] for v in values]
-    return pa.array(
-        [None if v is None else [_as_text(item) for item in v] for v in lists], pa.large_list(TEXT)
-    )
-
-
-def _as_text(value: Any) -> str | None:
-    if isinstance(value, str) and not value.isascii():
-        return value.encode(errors="backslashreplace").decode()  # JSON may hold half of an emoji
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, float):
-        return None if value != value else repr(value).removesuffix(".0")
-    return value.isoformat() if isinstance(value, date | time) else str(value)
+    # The stored size is too small where values repeat, and the first rows may be unlike the rest.
+    probed = sum((batch := next(batches(columns, 64))).nbytes / len(batch) for columns in sets)
+    size = max(about.total_byte_size, probed * about.num_rows)
+    rows = next(even_runs(about.num_rows, _row_size(size, (about.num_rows, len(names))))).stop
+    shelf = Shelf()
+    piles = [Pile(shelf) for _ in sets[:-1]]
+    for pile, columns in zip(piles, sets, strict=False):
+        for batch in batches(columns, rows):
+            pile.add(batch.select(columns).columns)
+    for *waiting, last in zip(*piles, batches(sets[-1], rows), strict=True):
+        yield pa.RecordBatch.from_arrays([*chain(*waiting), *last.select(sets[-1]).columns], names)
 
 
 def sheet_names(file: Path) -> list[str]:
@@ -182,6 +187,7 @@ def _workbook(stream: Any, file: Path) -> Any:
 
 
 def _from_workbook(file: Path, sheet: str | None, expected: Expected) -> Table:
+    need(_SHEET_BYTES * _unpacked_size(file), f"Reading {file} (whole, unlike CSV or Parquet)")
     with open_bytes(file) as stream:
         book = _workbook(stream, file)
         name = find_name(book.sheet_names, sheet or expected.role)
@@ -194,15 +200,21 @@ def _from_workbook(file: Path, sheet: str | None, expected: Expected) -> Table:
         source += f"#{name}"
         log.info(f"The {expected.role} are read from the sheet {source}.")
     used = next((n for n in range(len(cells[0]) if cells else 0) if any(row[n] != "" for row in cells)), 0)
-    head = find_head([[_as_text(cell) or "" for cell in row[used:]] for row in cells[:200]], source, expected)
+    head = find_head([[as_text(cell) or "" for cell in row[used:]] for row in cells[:200]], source, expected)
     arrays = [_from_cells([row[used + n] for row in cells[head.start :]]) for n in range(len(head.names))]
     return Table.of(
         source, head.names, arrays, np.arange(head.start, len(cells)) + 1, has_header=head.has_header
     )
 
 
+def _unpacked_size(file: Path) -> int:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+        return sum(member.file_size for member in archive.infolist())
+    return 2 * file.stat().st_size  # an .xls, which is terser than XML
+
+
 def _from_cells(cells: list[Any]) -> Any:
     """Numbers stay numbers, so that an id which a spreadsheet has rounded is noticed."""
     if all(type(cell) is float or cell == "" for cell in cells):
         return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
-    return _from_objects(cells)
+    return from_objects(cells)

@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gtrain import memory
 from gtrain.errors import InputError
+from gtrain.graph.runs import Joiner, taken
+from gtrain.graph.shelf import need
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import Column, loose, some, tidy, to_array
 
 MOST_COLUMNS = 100_000
+_WORK_A_ROW = 96  # bytes of numbers that labels, a split or one column's encoder hold at once
 
 ID = ("id", "node_id", "nodeid", "node", "_id", ":id", "entity", "uri", "iri")
 LABEL = ("label", "labels", "class", "target")
@@ -60,13 +64,13 @@ class Table:
         return table
 
     @classmethod
-    def joined(cls, parts: Sequence["Table"]) -> "Table":
-        if len(parts) == 1:
-            return parts[0]
-        columns = {
-            name: pa.concat_arrays([part.columns[name] for part in parts]) for name in parts[0].columns
-        }
-        return replace(parts[0], columns=columns, rows=np.concatenate([part.rows for part in parts]))
+    def joined(cls, parts: Iterable["Table"]) -> "Table":
+        """Take at least one part."""
+        joiner = Joiner()
+        for part in parts:
+            joiner.add([pa.array(part.rows), *part.columns.values()])
+        rows, *arrays = joiner.columns()
+        return part.with_cells(to_array(rows), arrays)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -75,9 +79,26 @@ class Table:
         return Column(name, self.columns[name], self.source, self.rows, self.separator)
 
     def keep(self, mask: Array) -> "Table":
-        return replace(
-            self, columns={n: v.filter(mask) for n, v in self.columns.items()}, rows=self.rows[mask]
-        )
+        return self.with_cells(self.rows[mask], [values.filter(mask) for values in self.columns.values()])
+
+    def cut(self, run: slice) -> "Table":
+        return self.with_cells(self.rows[run], [values[run] for values in self.columns.values()])
+
+    def take(self, cells: Array) -> "Table":
+        """Return these rows, and an empty one for each -1."""
+        if np.array_equal(cells, np.arange(len(self))):
+            return self
+        rows, *arrays = taken([pa.array(self.rows), *self.columns.values()], cells)
+        return self.with_cells(to_array(rows.fill_null(0)), arrays)
+
+    def only(self, names: Iterable[str]) -> "Table":
+        return replace(self, columns={name: self.columns[name] for name in names})
+
+    def with_cells(self, rows: Array, arrays: Sequence[Any]) -> "Table":
+        return replace(self, rows=rows, columns=dict(zip(self.columns, arrays, strict=True)))
+
+    def by_name(self) -> dict[str, Column]:
+        return {name: self[name] for name in self.columns}
 
     def find(self, *names: str) -> str | None:
         """Return the column that has the first of these names, whatever its letter case and spaces."""
@@ -92,6 +113,11 @@ class Table:
         if self.has_header:
             return f"Its columns are {some(self.columns, 20)}."
         return f"It was read as having no header (see data.header), with columns 1 to {len(self.columns)}."
+
+
+def check_room(rows: int, what: str) -> None:
+    """Cells may go to disk, but the numbers that are worked out for each row do not."""
+    need(_WORK_A_ROW * rows + min(_WORK_A_ROW * rows, memory.WORK), what)
 
 
 def find_name(among: Iterable[str], *names: str) -> str | None:

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from gtrain.errors import InputError
+from gtrain.graph.ids import Ids
+from gtrain.graph.runs import changed
 from gtrain.graph.splits import SPLITS, is_labelled
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import TEXT, Column, distinct, loose, quoted
@@ -48,7 +50,7 @@ class Targets:
                 table, elsewhere=self.spec.labels is not None or bool(self.config.label_predicate)
             )
         for subjects, objects in triples:
-            values = pa.array([text and literal_value(text) for text in objects.text().to_pylist()], TEXT)
+            values = changed(objects.text(), _literal_values)
             self._labelled.append(
                 Labelled(reader.numbering.number(subjects), replace(objects, values=values))
             )
@@ -63,7 +65,7 @@ class Targets:
         return to_labels(self._labelled, self.reader.numbering.ids, self.config)
 
     def splits(self) -> dict[str, Array]:
-        codes = np.full(len(self.reader.numbering), _NO_SPLIT)
+        codes = np.full(len(self.reader.numbering), _NO_SPLIT, np.int8)
         for nodes, new, column in self._placed:
             cells = np.flatnonzero((nodes >= 0) & (new != _NO_SPLIT))
             if (clash := assign(codes, nodes[cells], new[cells])) is not None:
@@ -83,7 +85,7 @@ class Targets:
         if table is None:
             raise InputError("data.split_time names a column of the node table. Give one with --nodes.")
         column = table[table.need(name, "data.split_time")]
-        if is_temporal(column) or any(map(is_date, column.text().drop_null()[:20].to_pylist())):
+        if is_temporal(column) or any(map(is_date, column.first_filled(20).text().to_pylist())):
             times, _ = read_dates(column, self.config.day_first)
         else:
             times = read_numbers(column, self.config.decimal)
@@ -95,7 +97,7 @@ class Targets:
         return np.pad(times, (0, len(labels) - len(times)))
 
     def _from_node_table(self, table: Table, *, elsewhere: bool) -> None:
-        nodes = np.arange(len(table))
+        nodes = np.arange(len(table), dtype=np.int32)
         self.reader.spent.update(self._take_split(table, nodes))
         name = table.find(*([self.spec.label] if self.spec.label else LABEL))
         if (
@@ -148,7 +150,7 @@ class Targets:
         if role == "labels":
             spent += self._take_split(table, nodes)
         else:
-            self._placed.append((nodes, np.full(len(nodes), SPLITS.index(role)), ids))
+            self._placed.append((nodes, np.full(len(nodes), SPLITS.index(role), np.int8), ids))
         left = [name for name in table.columns if name not in spent]
         name = table.find(*names[1])
         if name is None and not spec.label and (role == "labels" or not self._has_own_labels()):
@@ -177,7 +179,7 @@ class Targets:
         for code, name in enumerate(masks):
             if name:
                 marks = _coded(table[name], _MARKS, "is neither true nor false. Correct it.")
-                self._placed.append((nodes, np.where(marks == 1, code, _NO_SPLIT), table[name]))
+                self._placed.append((nodes, np.where(marks == 1, np.int8(code), marks), table[name]))
         return list(filter(None, masks))
 
     def _check_found(self) -> None:
@@ -198,6 +200,10 @@ class Targets:
         )
 
 
+def _literal_values(terms: Any) -> Any:
+    return pa.array([term and literal_value(term) for term in terms.to_pylist()], TEXT)
+
+
 def _likely_label(names: list[str]) -> str | None:
     likely = [name for name in names if "label" in loose(name).split("_")] or names
     return likely[0] if len(likely) == 1 else None
@@ -215,8 +221,8 @@ def _no_label_column(table: Table, given: str | None) -> InputError:
 def _coded(column: Column, meanings: dict[str, int], problem: str) -> Array:
     texts, codes = distinct(column.text())
     found = []
-    for code, text in enumerate(texts.to_pylist()):
+    for code, text in enumerate(Ids(texts)):
         found.append(_NO_SPLIT if is_missing(text) else meanings.get(loose(text).removesuffix("_set")))
         if found[-1] is None:
             raise column.fail(int(np.argmax(codes == code)), problem)
-    return np.array([*found, _NO_SPLIT])[codes]
+    return np.array([*found, _NO_SPLIT], np.int8)[codes]
