@@ -24,7 +24,7 @@ from gtrain.cache import cache_home
 from gtrain.errors import InputError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_WORK = 96 << 20  # that arrays leave free, for the pieces being worked on and for compiling kernels
+WORK = 96 << 20  # that arrays leave free, for the pieces being worked on and for compiling kernels
 _ALWAYS_FITS = 1 << 20
 _SHARE_OF_ROOM = 0.5  # that one array may take, so that there is room left to work on it
 _MARGIN = 1.02  # on an amount that is quoted, since no two starts of a process take quite the same
@@ -98,7 +98,7 @@ def fits(size: int) -> bool:
 
 
 def _most_held() -> float:
-    return min(_SHARE_OF_ROOM * (left := room() - sum(_reserves)), left - _WORK)
+    return min(_SHARE_OF_ROOM * (left := room() - sum(_reserves)), left - WORK)
 
 
 def need(size: int, what: str, *, spare: int = 0) -> None:
