@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 from gtrain.dataloaders.loader import LoaderConfig
 from gtrain.dataloaders.registry import SAMPLERS, describe, make_sampler
 from gtrain.dataloaders.sampler import Sampler
-from gtrain.errors import InputError, unknown
+from gtrain.errors import InputError
 from gtrain.experiments.final_config import FinalConfig
 from gtrain.inference.chunked import InferenceConfig
 from gtrain.kernels.backend import Backend
@@ -25,6 +26,7 @@ from gtrain.training.hardware import Precision
 AnySampler = Annotated[Sampler, BeforeValidator(make_sampler), PlainSerializer(describe)]
 _SAMPLER_SECTIONS = ("sampler", "eval_sampler")
 _NAMED_SECTIONS = (*_SAMPLER_SECTIONS, "model")  # `model="gcn"` stands for `model.name="gcn"`
+_OTHER_NAMES = {"epochs": "epoch_max", "learning_rate": "lr"}
 
 
 class RunConfig(Settings):
@@ -114,13 +116,18 @@ def _merge_into(table: dict[str, Any], other: Mapping[str, Any]) -> None:
 
 
 def parse(table: Mapping[str, Any]) -> RunConfig:
-    """Return the checked settings. A bare `lr` is answered with `train.lr`, which no spelling is near to."""
-    keys = RunConfig.dotted_keys()
+    """Return the checked settings."""
     for name, value in table.items():
         if name not in RunConfig.model_fields:
             leaf = next(iter(value), name) if isinstance(value, Mapping) else name
-            given = name if leaf == name else f"{name}.{leaf}"
-            if meant := [key for key in keys if key.endswith(f".{leaf}")]:
-                raise InputError(f"Unknown key {given!r}. Did you mean {meant[0]!r}?")
-            raise unknown("key", given, keys)
+            raise _unknown_key(name if leaf == name else f"{name}.{leaf}", leaf)
     return RunConfig(**table)
+
+
+def _unknown_key(given: str, leaf: str) -> InputError:
+    """A bare `lr` is answered with `train.lr`, which no spelling is near to."""
+    by_leaf = {key.rpartition(".")[2]: key for key in reversed(RunConfig.dotted_keys())}
+    meant = [by_leaf[near] for near in get_close_matches(_OTHER_NAMES.get(leaf, leaf), by_leaf, 1, 0.7)]
+    meant = meant or get_close_matches(given, RunConfig.dotted_keys(), 1)
+    hint = f"Did you mean {meant[0]!r}?" if meant else "docs/settings.md lists the keys."
+    return InputError(f"Unknown key {given!r}. {hint}")

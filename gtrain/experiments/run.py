@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-from gtrain import memory
 from gtrain.dataloaders.loader import Loader
 from gtrain.errors import InputError
 from gtrain.experiments import folder as run_folder
@@ -258,7 +257,6 @@ def _check_final_pass(config: RunConfig, graph: Graph, model: Network, sharers: 
     spreading = config.final.correct_and_smooth or config.final.baselines
     needed = needs(model, graph, config.inference.chunk_bytes, spreading=spreading)
     reserved = reserves.reserved(model, config.train) if config.device == "cpu" else 0
-    memory.need(reserved + _YET_TO_LOAD + needed.memory, "This run")
     needed.check(reserved + _YET_TO_LOAD, sharers)
 
 

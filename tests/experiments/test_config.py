@@ -16,6 +16,9 @@ from gtrain.experiments.locating import located_files
         ("model.hiden", "model.hidden"),
         ("sampler.fanout", "sampler.fanouts"),
         ("sead", "seed"),
+        ("epochs", "train.epoch_max"),
+        ("learning_rate", "train.lr"),
+        ("layer", "model.layers"),
     ],
 )
 def test_an_unknown_key_is_answered_with_the_nearest(key, meant):

@@ -169,7 +169,7 @@ def test_a_budget_that_is_already_spent_is_refused():
     ("settings", "free_disk", "words"),
     [
         ({"model.hidden": 1 << 22}, None, r"embeddings of 3,000 nodes .* needs .*MiB.*model.embeddings=none"),
-        ({"model.embeddings": "none"}, None, r"too little. This run needs memory=\d+MiB"),
+        ({"model.embeddings": "none"}, None, r"too little. .* needs memory=\d+MiB"),
         ({"model.embeddings": "none", "model.hidden": 512}, 1 << 20, r"needs \d+MiB in .*GTRAIN_SCRATCH"),
     ],
 )
