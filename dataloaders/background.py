@@ -99,7 +99,8 @@ class BackgroundGenerator(Generic[Item]):
         self._source, self._thread = iter(source), None
         self._items: Iterator[Any] = self._source
         if device is not None:
-            move = partial(_moved, device=(device := transfer.indexed(device)))
+            device = transfer.indexed(transfer.present(device))
+            move = partial(_moved, device=device)
             aside = prefetch and streams.has_streams(device)
             self._items = streams.shipments(self._source, move, device) if aside else map(move, self._source)
         if prefetch:

@@ -32,6 +32,15 @@ class _Part:
     columns: Rows | None
     labels: Array | Tensor | None = None  # to go beside dense columns
 
+    def to(self, device: torch.device, embeds: bool, backward: bool) -> "_Part":
+        if (columns := self.columns) is not None:
+            table = columns.table
+            columns = (
+                Rows(table.to(device, backward)) if isinstance(table, SparseMatrix) else columns.to(device)
+            )
+        labels = None if self.labels is None else send(self.labels, device)
+        return _Part(send(self.members, device) if embeds else self.members, columns, labels)
+
 
 @dataclass(frozen=True, eq=False)
 class _Sent:
@@ -111,21 +120,10 @@ class InputEncoder(nn.Module):
         """Do the host's share of `forward` now, and send its results."""
         dropout, parts = self.dropout if training else 0.0, []
         for its in inputs.types:
-            part = self._on_host(inputs, its, dropout, generator)
-            if (columns := part.columns) is not None:
-                table = columns.table
-                columns = (
-                    Rows(table.to(device, training))
-                    if isinstance(table, SparseMatrix)
-                    else columns.to(device)
-                )
             embeds = bool(self.types) and self.types[its.node_type].embedding is not None
-            labels = None if part.labels is None else send(part.labels, device)
-            parts.append(_Part(send(part.members, device) if embeds else part.members, columns, labels))
-        places = _places(inputs)
-        return with_sent(
-            inputs, _Sent((self, dropout), parts, None if places is None else send(places, device))
-        )
+            parts.append(self._on_host(inputs, its, dropout, generator).to(device, embeds, training))
+        places = None if (on_host := _places(inputs)) is None else send(on_host, device)
+        return with_sent(inputs, _Sent((self, dropout), parts, places))
 
     def _on_host(
         self, inputs: Inputs, part: TypeInputs, dropout: float, generator: torch.Generator | None = None

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gtrain.errors import InputError
 from gtrain.kernels.jit import Array
 
 Host = TypeVar("Host")
@@ -33,9 +34,17 @@ def is_remote(device: torch.device) -> bool:
     return device.type != "cpu"
 
 
-def indexed(device: torch.device | str) -> torch.device:
+def present(name: torch.device | str) -> torch.device:
+    """Return the device, unless it is a GPU that this machine lacks."""
+    if (device := torch.device(name)).type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"device={name}: torch finds {torch.cuda.device_count()} CUDA devices. Use device=cpu."
+        )
+    return device
+
+
+def indexed(device: torch.device) -> torch.device:
     """Return the device as tensors name it. A bare `cuda` means another GPU on each thread."""
-    device = torch.device(device)
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     return device

@@ -4,8 +4,9 @@ from typing import Literal, get_args
 
 import torch
 
-from gtrain.errors import InputError, unknown
+from gtrain.errors import unknown
 from gtrain.graph.graph import Graph
+from gtrain.kernels.transfer import present
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -18,11 +19,7 @@ def find_device(name: str | torch.device) -> torch.device:
     kind, _, number = str(name).partition(":")
     if kind not in ("cpu", "cuda") or (number and not number.isdigit()):
         raise unknown("device", name, ["auto", "cpu", "cuda"])
-    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
-        raise InputError(
-            f"device={name}: torch finds {torch.cuda.device_count()} CUDA devices. Use device=cpu."
-        )
-    return torch.device(name)
+    return present(name)
 
 
 def check_precision(name: str) -> str:

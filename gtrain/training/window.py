@@ -42,11 +42,9 @@ class Windows:
 
     def ahead(self) -> Ahead | None:
         """Return what the feed of `gradient`'s batches must do to them."""
-        return (
-            Sender(self._state.model, True, self._transform, self._is_whole).ahead
-            if self._sent_ahead
-            else None
-        )
+        if not self._sent_ahead:
+            return None
+        return Sender(self._state.model, training=True, transform=self._transform, fits=self._is_whole).ahead
 
     def _is_whole(self, batch: Batch) -> bool:
         return (limit := self._state.batch_bytes) is None or self._budget.size(batch) <= limit

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from gtrain import InputError
 from gtrain.dataloaders import BackgroundGenerator, Loader, NeighborSampler
 from gtrain.graph.batch import targets
 from gtrain.kernels import backend, streams, transfer
@@ -44,6 +45,11 @@ def test_a_source_may_reuse_its_buffer(late):
 def test_without_a_thread_there_is_no_side_stream(late):
     assert next(BackgroundGenerator([torch.ones(1)], prefetch=0, device=CPU)).item() == 1
     assert not late.log
+
+
+def test_a_missing_gpu_is_refused():
+    with pytest.raises(InputError, match="device=cuda:99"):
+        BackgroundGenerator([], device="cuda:99")
 
 
 def test_chosen_rows_are_sent(late):

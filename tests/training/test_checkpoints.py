@@ -17,10 +17,10 @@ from tests.graphs import plain_arrays, plain_graph, same_weights, typed_graph
 from tests.training.fixtures import BrokenOffError, break_off, fit, noting, script_scores, without_timings
 
 BUSY = {"model": {"dropout": 0.4}, "epoch_max": 5, "lr": 0.2, "lr_patience": 0}
-RUNS = {
-    "random": (plain_graph, {}),
+RUNS = {  # at these rates the validation loss rises at some epoch, with the kernels and with their twins
+    "random": (plain_graph, {"lr": 0.3}),
     "fixed": (plain_graph, {"sampler": {"name": "ibmb_random", "batch_size": 8}}),
-    "embeddings and average": (typed_graph, {"ema_decay": 0.7, "clip_norm": 1}),
+    "embeddings and average": (typed_graph, {"ema_decay": 0.7, "clip_norm": 1, "lr": 0.7}),
 }
 
 

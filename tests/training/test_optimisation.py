@@ -160,10 +160,8 @@ def test_the_average_of_all_steps_is_validated_and_kept(val_every):
     }
     torch.testing.assert_close(run.weights, means)
     if val_every:
-        assert (
-            run.history[-1]["val_loss"]
-            == Trainer(device="cpu").full_graph_inference(run.model, graph)["val"].loss
-        )
+        kept = Trainer(device="cpu").full_graph_inference(run.model, graph)["val"].loss
+        assert run.history[-1]["val_loss"] == pytest.approx(kept, rel=1e-6)  # the two passes have other rows
 
 
 def test_validating_the_average_does_not_disturb_training():
