@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from gtrain.experiments.folder import CONFIG
 from gtrain.graph.graph import Graph
 from gtrain.readers.load import load_graph
 from gtrain.readers.tables.sources import split_sheet
+from gtrain.training import usage
+from gtrain.training.hardware import find_device
 
 _MOST_HASHED_BYTES = 1 << 30  # a larger file is known by its size and date
 
@@ -64,6 +67,8 @@ class LastGraph:
             self._kept[key] = load_graph(source, **options)
         return self._kept[key]
 
-    def of(self, source: str | None, config: RunConfig) -> Graph:
-        """Return the graph that a run with these settings loads."""
-        return self(source, **config.data.model_dump(exclude_defaults=True))
+    @contextmanager
+    def under(self, source: str | None, config: RunConfig) -> Iterator[Graph]:
+        """Yield the graph that a run with these settings loads, with their `memory` in force."""
+        with usage.bounded(config.memory, find_device(config.device)):
+            yield self(source, **config.data.model_dump(exclude_defaults=True))

@@ -6,8 +6,6 @@ import time
 import traceback
 from pathlib import Path
 
-import torch
-
 from gtrain.dataloaders import cache
 from gtrain.errors import InputError
 from gtrain.experiments import folder as run_folder
@@ -55,11 +53,11 @@ class Executor:
     def __call__(self, job: Job) -> None:
         try:
             job.error_file.unlink(missing_ok=True)
-            graph = self._load.of(job.source, parse(job.settings))
-            if not is_trained(job):
-                self._warm_up(job, graph)
-                self._train(job)
-            comparison.complete(job, graph)
+            with self._load.under(job.source, parse(job.settings)) as graph:
+                if not is_trained(job):
+                    self._warm_up(job, graph)
+                    self._train(job)
+                comparison.complete(job, graph)
         except Exception as error:
             kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
             record_failure(job, f"{kind}{error}", traceback.format_exc())
@@ -78,7 +76,6 @@ class Executor:
         done = run.start(
             job.source, job.settings, out=job.folder, resume=True, callbacks=[watch], load=self._load
         )
-        on_gpu = watch.device is not None and watch.device.type == "cuda"
         seconds = done.metrics["seconds"]
         measured = {
             "format": FORMAT,
@@ -87,7 +84,7 @@ class Executor:
             "run_seconds": time.perf_counter() - started + watch.earlier(done.history),
             "train_memory_mib": watch.added if own_peak else None,
             "peak_memory_mib": done.metrics["peak_memory_mib"] if own_peak else None,
-            "gpu_memory_mib": torch.cuda.max_memory_allocated(watch.device) / 2**20 if on_gpu else None,
+            "peak_device_memory_mib": done.metrics.get("peak_device_memory_mib"),
         }
         write_text(job.folder / MEASURED, json.dumps(measured, indent=2) + "\n")
 
@@ -98,7 +95,6 @@ class _Watch(Callback):
     def __init__(self) -> None:
         self.added: float | None = None
         self._memory_before = machine.peak_memory_mib() or 0.0
-        self.device: torch.device | None = None
         self._epochs, self._last_line = 0, time.monotonic()
         self.saved, self._saved_before = 0.0, cache.seconds_saved()
 
@@ -112,7 +108,6 @@ class _Watch(Callback):
 
     def on_train_end(self, state: State) -> None:
         self.added = round((machine.peak_memory_mib() or 0.0) - self._memory_before, 1)
-        self.device = state.model.device
         self.saved = cache.seconds_saved() - self._saved_before
 
     def earlier(self, history: list[dict[str, float]]) -> float:

@@ -98,7 +98,7 @@ def costs(rows: Sequence[Row]) -> Table:
         "whole run": "run_seconds",
         "training MiB": "train_memory_mib",
         "peak MiB": "peak_memory_mib",
-        "GPU MiB": "gpu_memory_mib",
+        "GPU MiB": "peak_device_memory_mib",
     }
     note = (
         "Preprocessing is the sampler's, as it takes without a cache. An epoch includes sampling but not "

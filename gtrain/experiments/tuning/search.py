@@ -98,8 +98,7 @@ class Search:
 
     def _train(self, trial: optuna.Trial, chosen: dict[str, Any], watch: "_Watch") -> TrialState:
         settings = merge(self.setup.fixed, chosen, {"train.monitor": self.monitor})
-        graph = self.load.of(self.setup.source, parse(settings))
-        with _quiet():
+        with self.load.under(self.setup.source, parse(settings)) as graph, _quiet():
             config = resolve(settings, graph)
             run.fit(config, graph, [watch])
         if watch.best is None:

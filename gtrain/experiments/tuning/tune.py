@@ -44,12 +44,14 @@ def tune(
         raise InputError(f"--minutes {minutes:g} leaves no time. Give a number above 0.")
     out = run_folder.as_path(out)
     setup, saved_key = _setup(request, out, resume)
-    graph = (load := LastGraph()).of(setup.source, parse(setup.fixed))
-    if not len(graph.splits["val"]):
-        raise InputError("The graph has no validation nodes to tune on. Give some, or set data.val_share.")
-    if saved_key not in (None, data_key := digest(fingerprint.of_data(graph))):
-        raise InputError(f"The data is not what the search in {out} began on. Give another --out.")
-    untuned = resolve(setup.fixed, graph)
+    with (load := LastGraph()).under(setup.source, parse(setup.fixed)) as graph:
+        if not len(graph.splits["val"]):
+            raise InputError(
+                "The graph has no validation nodes to tune on. Give some, or set data.val_share."
+            )
+        if saved_key not in (None, data_key := digest(fingerprint.of_data(graph))):
+            raise InputError(f"The data is not what the search in {out} began on. Give another --out.")
+        untuned = resolve(setup.fixed, graph)
     monitor, space = untuned.train.monitor, setup.space or default_space(setup.fixed, untuned, graph)
     check_space(space, setup.fixed)
     with _held(out, setup, resume) as folder:

@@ -10,6 +10,7 @@ import pymetis
 import pytest
 
 import gtrain as library
+from gtrain import memory
 from gtrain.dataloaders.full import FullSampler
 from gtrain.dataloaders.registry import SAMPLERS
 from gtrain.experiments import sources
@@ -205,3 +206,19 @@ def test_the_mean_curve_begins_when_all_have_a_score_and_keeps_ended_runs():
     curve = mean_curve([[(1.0, 0.2), (3.0, 0.4)], [(2.0, 0.6), (8.0, 1.0)]])
     assert (curve[0], curve[-1]) == (pytest.approx((2, 0.4)), pytest.approx((8, 0.7)))
     assert {round(score, 6) for seconds, score in curve if 3 < seconds < 7.9} == {0.5}
+
+
+@pytest.mark.parametrize("command", ["run", "tune"])
+def test_memory_bounds_the_loading_too(command, run, monkeypatch):
+    def load_graph(*_):
+        bounds.append(memory.bound())
+        raise library.InputError("far enough")
+
+    bounds = []
+    monkeypatch.setattr(sources, "load_graph", load_graph)
+    cpu = {
+        "run": 'settings.memory = "64GiB"\nsettings.device = "cpu"',
+        "tune": ["memory=64GiB", "device=cpu"],
+    }
+    _, printed = run(cpu["run"]) if command == "run" else gtrain("tune", "data", *cpu["tune"])
+    assert bounds == [64 << 30] and "far enough" in printed
