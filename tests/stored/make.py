@@ -53,11 +53,12 @@ cells = [
     { model = "mlp", dataset = "arrays" },
 ]
 """
-# Without dropout, so that how it goes on depends on the checkpoint and on no generator of torch's.
+# How it goes on must depend on the checkpoint alone: dropout would add torch's generator, and batch norm
+# the rounding of a bias whose gradient is zero.
 _TRAINING = {
     "adapt": False,
     "sampler": {"name": "full", "batch_size": 4},
-    "model": {"hidden": 4, "dropout": 0, "norm": "batch"},
+    "model": {"hidden": 4, "dropout": 0},
     "train": {"epoch_max": 3, "lr": 0.05, "ema_decay": 0.5, "schedule": "cosine"},
 }
 
