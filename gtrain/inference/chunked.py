@@ -11,18 +11,18 @@ import torch
 from pydantic import ByteSize
 from torch import Tensor
 
-from gtrain.graph.batch import Inputs, features_kept
+from gtrain.graph.batch import features_kept
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
 from gtrain.graph.hops import full_block
-from gtrain.graph.locality import order_if_it_pays, places_of
+from gtrain.graph.locality import order_if_it_pays
 from gtrain.inference import tables
-from gtrain.inference.blocks import listed_block, looked_up, running_edges, with_neighbours
+from gtrain.inference.blocks import listed_block, running_edges, with_neighbours
 from gtrain.inference.needs import chunk_budget, needs
+from gtrain.inference.sources import Encoded, Source, Table
 from gtrain.kernels import backend, buffers, resident, transfer
 from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
-from gtrain.kernels.sparse import SparseMatrix
 from gtrain.memory import bounded
 from gtrain.models import label_inputs
 from gtrain.models.foreign import Foreign
@@ -115,71 +115,27 @@ def evaluating(model: Network) -> Iterator[None]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Table:
-    """A layer's rows for some nodes: on the device, in memory or on disk."""
-
-    rows: Tensor
-    places: Array | None = None  # each node's row; None where that is its number
-    projected: bool = False  # by the layer that reads them
-
-    @classmethod
-    def of(cls, rows: Tensor, nodes: Array) -> "_Table":
-        in_order = np.array_equal(nodes, np.arange(len(nodes), dtype=np.int32))
-        return cls(rows, None if in_order else places_of(nodes))
-
-    def take(self, nodes: Array) -> Rows:
-        return Rows(self.rows, self._index(nodes))
-
-    def whole(self, nodes: Array) -> Tensor:
-        """Return the nodes' rows on the host."""
-        index, rows = self._index(nodes), np.arange(len(nodes), dtype=np.int32)
-        if not self.rows.is_cpu:
-            return self.copy_to(tables.blank(len(nodes), self.rows.shape[1]), rows, nodes)
-        in_order = len(self.rows) == len(rows) and np.array_equal(index, rows)
-        return self.rows if in_order else tables.taken(self.rows, index)
-
-    def copy_to(self, out: Tensor, rows: Array, nodes: Array) -> Tensor:
-        return tables.put(out, rows, lambda some: self.take(nodes[some]).dense().cpu())
-
-    def _index(self, nodes: Array) -> Array:
-        return nodes if self.places is None else looked_up(self.places, nodes)
+class _Needed:
+    nodes: Array  # of one table, in the order of its rows
+    edges: int  # into them
 
 
-@dataclass(frozen=True, eq=False)
-class _Encoded:
-    """The first layer's input, made for the nodes that are asked for."""
-
-    model: Network
-    graph: Graph
-    hidden: Array | None
-    projected: ClassVar[bool] = False
-
-    def take(self, nodes: Array) -> Rows:
-        inputs = replace(Inputs.gather(self.graph, nodes), hidden=self.hidden)
-        return self.model.encoder(inputs, self.model.device)
-
-    @property
-    def is_sparse(self) -> bool:
-        features = self.graph.target.features
-        return not self.model.encoder.types and features is not None and features.is_sparse
-
-    @property
-    def are_the_features(self) -> bool:
-        encoder = self.model.encoder
-        return not encoder.types and encoder.labels is None and encoder.norm is None
-
-    @property
-    def floats(self) -> int:
-        """What a row holds on its way through the encoder."""
-        tables = [kind.features.table for kind in self.graph.node_types if kind.features is not None]
-        widths = [
-            2 * len(t.values) // max(1, t.shape[0]) if isinstance(t, SparseMatrix) else t.shape[1]
-            for t in tables
-        ]
-        return max([*widths, 0 if self.is_sparse else self.model.encoder.width])
+def _needed(graph: Graph, layers: list[Layer], asked: Array) -> list[_Needed]:
+    """Return what each table must hold, from the input to the last layer's."""
+    masks, degrees = [np.zeros(graph.num_nodes, bool)], np.diff(graph.indptr)
+    masks[0][asked] = True
+    for layer in reversed(layers):
+        masks.insert(0, with_neighbours(graph, masks[0]) if layer.reads_edges else masks[0])
+    edges = [int(degrees.sum(where=mask)) for mask in masks]
+    widths = [layer.reads_edges * min(layer.inputs, layer.outputs) for layer in layers]
+    order = order_if_it_pays(graph, zip(edges[1:], widths, strict=True))
+    order = np.arange(graph.num_nodes, dtype=np.int32) if order is None else order
+    lists = (order if mask.all() else order[mask[order]] for mask in masks)
+    return [_Needed(*pair) for pair in zip(lists, edges, strict=True)]
 
 
-_Source = _Table | _Encoded
+def _projects(layer: Layer, sources: _Needed, destinations: _Needed) -> bool:
+    return layer.projects_first(len(sources.nodes), len(destinations.nodes), destinations.edges)
 
 
 @dataclass(eq=False)
@@ -189,59 +145,38 @@ class _Pass:
     budget: int
     ranks: Ranks
 
-    def table(self, stages: list[Stage], asked: Array, hidden: Array | None) -> _Table:
+    def table(self, stages: list[Stage], asked: Array, hidden: Array | None) -> Table:
         """Return the last stage's rows for the `asked` nodes."""
-        needed = self._needed(stages, asked)
-        source: _Source = _Encoded(self.model, self.graph, hidden)
+        needed = _needed(self.graph, [stage.layer for stage in stages], asked)
+        source: Source = Encoded(self.model, self.graph, hidden)
         for stage, following in zip(stages, [*stages[1:], None], strict=False):
-            sources, nodes = needed.pop(), needed[-1]
+            read = self._readable(stage.layer, source, needed.pop(0), needed[0])
+            source = source if stage.residual else read  # which frees a table that nothing reads any more
             # Rows that are only read through their projection are never stored.
-            early = following and not following.residual and self._projects(following, nodes, needed[-2])
-            read = self._readable(stage, source, sources, nodes)
-            source = source if stage.residual else read
-            source = self._apply(stage, read, source, nodes, following.layer if following and early else None)
+            early = following and not following.residual and _projects(following.layer, *needed[:2])
+            then = following.layer if following and early else None
+            source = self._apply(stage, read, source, needed[0].nodes, then)
             del read
-        return source if isinstance(source, _Table) else self._stored(source, needed[0])
+        return source if isinstance(source, Table) else self._stored(source, needed[0].nodes)
 
-    def _needed(self, stages: list[Stage], asked: Array) -> list[Array]:
-        """Return the nodes of each table, from the last to the input, in the order of its rows."""
-        marked = np.zeros(self.graph.num_nodes, bool)
-        marked[asked] = True
-        masks = [marked]
-        for stage in reversed(stages):
-            masks.append(with_neighbours(self.graph, masks[-1]) if stage.layer.reads_edges else masks[-1])
-        degrees, layers = np.diff(self.graph.indptr), (stage.layer for stage in reversed(stages))
-        reads = [
-            (int(degrees.sum(where=mask)), min(layer.inputs, layer.outputs))
-            for layer, mask in zip(layers, masks, strict=False)
-            if layer.reads_edges
-        ]
-        if (order := order_if_it_pays(self.graph, reads)) is None:
-            return [np.flatnonzero(mask).astype(np.int32) for mask in masks]
-        return [order if mask.all() else order[mask[order]] for mask in masks]
-
-    def _projects(self, stage: Stage, sources: Array, destinations: Array) -> bool:
-        edges = int(running_edges(self.graph.indptr, destinations)[-1])
-        return stage.layer.projects_first(len(sources), len(destinations), edges)
-
-    def _readable(self, stage: Stage, source: _Source, sources: Array, nodes: Array) -> _Source:
-        """Return what the stage's edges read. Many read one row, so each is worked out once, beforehand."""
-        layer, device = stage.layer, self.model.device
+    def _readable(self, layer: Layer, source: Source, sources: _Needed, destinations: _Needed) -> Source:
+        """Return what the layer's edges read. Many read one row, so each is worked out once, beforehand."""
+        nodes, device = sources.nodes, self.model.device
         if not layer.reads_edges or source.projected:
             return source
-        if (isinstance(source, _Encoded) and source.is_sparse) or self._projects(stage, sources, nodes):
-            floats = max(_floats(source), layer.outputs)
-            table = self._fill(sources, floats, 0, lambda part: layer.project(source.take(part).to(device)))
+        if (isinstance(source, Encoded) and source.is_sparse) or _projects(layer, sources, destinations):
+            floats = max(source.floats, layer.outputs)
+            table = self._fill(nodes, floats, 0, lambda part: layer.project(source.take(part).to(device)))
             return replace(table, projected=True)
-        if isinstance(source, _Encoded) and not source.are_the_features:
-            return self._stored(source, sources)
+        if isinstance(source, Encoded) and not source.are_the_features:
+            return self._stored(source, nodes)
         return source
 
-    def _stored(self, source: _Encoded, nodes: Array) -> _Table:
+    def _stored(self, source: Encoded, nodes: Array) -> Table:
         floats = max(source.floats, self.model.encoder.width)
         return self._fill(nodes, floats, 0, lambda part: source.take(part).densified())
 
-    def _apply(self, stage: Stage, read: _Source, own: _Source, nodes: Array, then: Layer | None) -> _Table:
+    def _apply(self, stage: Stage, read: Source, own: Source, nodes: Array, then: Layer | None) -> Table:
         """Return the stage's rows for `nodes`, or their projection by the following layer, `then`."""
         layer, device = stage.layer, self.model.device
         step = layer if not layer.reads_edges else layer.combine if read.projected else layer.direct
@@ -255,11 +190,11 @@ class _Pass:
             out = stage.finish(out, lambda: own.take(part).to(device))
             return out if then is None else then.project(Rows(out))
 
-        of_edge = _BYTES_OF_AN_EDGE + 4 * (layer.edge_floats + gathers * _floats(read))
-        table = self._fill(nodes, max(_floats(own), layer.outputs), of_edge * layer.reads_edges, compute)
+        of_edge = _BYTES_OF_AN_EDGE + 4 * (layer.edge_floats + gathers * read.floats)
+        table = self._fill(nodes, max(own.floats, layer.outputs), of_edge * layer.reads_edges, compute)
         return replace(table, projected=then is not None)
 
-    def _fill(self, nodes: Array, floats: int, edge_bytes: int, compute: Callable[[Array], Tensor]) -> _Table:
+    def _fill(self, nodes: Array, floats: int, edge_bytes: int, compute: Callable[[Array], Tensor]) -> Table:
         """`floats` is the width of the widest row that `compute` works on."""
         spent = np.arange(len(nodes) + 1) * (4 * _COPIES_OF_A_ROW * floats)
         if edge_bytes:
@@ -271,19 +206,19 @@ class _Pass:
             table = self._blank(len(nodes), rows.shape[1]) if table is None else table
             table[span] = rows
             del rows
-        return _Table.of(self._joined(table, bounds), nodes)
+        return Table.of(self._joined(table, bounds), nodes)
 
     def _blank(self, rows: int, width: int) -> Tensor:
         if resident.fits(4 * rows * width, device := self.model.device):
             return torch.empty(rows, width, dtype=torch.float32, device=device)
-        return tables.blank(rows, width)
+        return tables.blank(rows, width, len(self.ranks.local))
 
     def _joined(self, table: Tensor | None, bounds: list[int]) -> Tensor:
         """A rank has no table if there are fewer rows than ranks. All must send from one kind of device."""
         own = (0, True) if table is None else (table.shape[1], table.is_cpu)
         widths, on_host = zip(*self.ranks.gather("a layer", own), strict=True)
         if table is None or (any(on_host) and not table.is_cpu):
-            host = tables.blank(bounds[-1], max(widths))
+            host = tables.blank(bounds[-1], max(widths), len(self.ranks.local))
             table = host if table is None else host.copy_(table)
         self.ranks.join_rows(table, bounds)
         return table
@@ -304,7 +239,3 @@ class _Pass:
                 logging.getLogger("gtrain").warning(
                     f"Out of memory: inference chunks now take {self.budget:,} bytes."
                 )
-
-
-def _floats(source: _Source) -> int:
-    return source.floats if isinstance(source, _Encoded) else source.rows.shape[1]

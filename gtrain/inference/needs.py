@@ -25,7 +25,7 @@ class Needs:
         """Refuse what cannot fit once `reserved` more bytes are taken. `sharers` processes share the disk."""
         memory.need(reserved + self.memory, "Exact inference, even with its tables on disk,")
         room, bound = memory.room() - reserved, memory.bound()
-        if 2 * (self.disk + self.memory) * (sharers if bound is None else 1) > room:
+        if self.disk and 2 * (self.disk + self.memory) * (sharers if bound is None else 1) > room:
             memory.check_scratch(self.disk * sharers, "Exact inference")
 
 

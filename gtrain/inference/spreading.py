@@ -54,8 +54,9 @@ class Spreader:
         Unrolled, that is a weighted sum of the powers of S times `start`, which all alphas share.
         """
         (matrix, places), width = self._layout, start.shape[1]
-        power, spare = (tables.zeros(self.graph.num_nodes, width) for _ in range(2))
-        power.index_copy_(0, torch.from_numpy(places[: len(start)]).long(), start)
+        padded = width + gap if (gap := -width % tables.LINE) <= width // 8 else width
+        power, spare = (tables.zeros(self.graph.num_nodes, padded) for _ in range(2))
+        power[:, :width].index_copy_(0, torch.from_numpy(places[: len(start)]).long(), start)
         rows = torch.from_numpy(places[: len(start)] if nodes is None else places[nodes])
         sums = [tables.zeros(len(rows), width) for _ in alphas]
         with buffers.reusing():
@@ -63,7 +64,7 @@ class Spreader:
                 if step:
                     power, spare = _multiply(matrix, power, spare), power
                 for span in pieces(len(rows), width):
-                    part = power.index_select(0, rows[span])
+                    part = power.index_select(0, rows[span])[:, :width]
                     for total, alpha in zip(sums, alphas, strict=True):
                         total[span].add_(part, alpha=alpha**step * (1 - alpha if step < steps else 1))
         return sums

@@ -11,23 +11,22 @@ from gtrain.graph.pieces import pieces, pieces_of
 from gtrain.kernels import buffers
 from gtrain.kernels.jit import Array
 
-_LINE = 16  # floats; rows that start on a cache line are read faster
+LINE = 16  # floats; rows that start on a cache line are read faster
 
 
-def has_room(size: int) -> bool:
-    """Tell whether so many bytes should be held in memory."""
-    if memory.fits(size):
-        return True
-    buffers.release()
-    return memory.fits(size)
+def has_room(size: int, sharers: int = 1) -> bool:
+    """Tell whether so many bytes should be held in memory, when `sharers` processes ask at the same time."""
+    if not memory.fits(size):
+        buffers.release()
+    return memory.fits(size) and (sharers == 1 or 2 * size <= memory.capacity(sharers) - memory.used())
 
 
-def blank(rows: int, width: int) -> Tensor:
+def blank(rows: int, width: int, sharers: int = 1) -> Tensor:
     """Return a table to fill before the next is made: until then it does not count as used memory."""
     count = int(rows) * int(width)
-    if has_room(4 * count):
-        flat = np.empty(count + _LINE, np.float32)
-        flat = flat[-(flat.ctypes.data // 4) % _LINE :][:count]
+    if has_room(4 * count, sharers):
+        flat = np.empty(count + LINE, np.float32)
+        flat = flat[-(flat.ctypes.data // 4) % LINE :][:count]
     else:
         flat = memory.on_disk((count,), np.float32)
     return torch.from_numpy(flat.reshape(rows, width))

@@ -11,7 +11,8 @@ LANES = 8
 MOST_VECTORS = 13  # of 16 registers
 _SECOND_LEVEL = 2  # the cache to fetch into: more requests can be on their way to it than to the first
 _LINE = 64  # bytes
-_LOOK_AHEAD = 24  # entries; sources lie anywhere, so they are asked for before they are needed
+# Sources lie anywhere, so they are asked for before they are needed.
+_VECTORS_AHEAD, _MOST_ENTRIES_AHEAD = 128, 24
 
 _WORD, _LONG = ir.IntType(32), ir.IntType(64)
 _FLOATS, _WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_WORD, LANES)
@@ -53,7 +54,7 @@ def _sum_vectors(builder: Any, dtype: Any, arrays: Any, entries: Any, columns: A
         return builder.gep(first, [builder.mul(source, stride)])
 
     with cgutils.for_range_slice(builder, *entries, _LONG(1)) as (entry, _):
-        ahead = builder.add(entry, _LONG(_LOOK_AHEAD))
+        ahead = builder.add(entry, _LONG(min(_VECTORS_AHEAD // count, _MOST_ENTRIES_AHEAD)))
         soon = row_of(builder.select(builder.icmp_signed("<", ahead, last), ahead, last))
         for offset in offsets[:: _LINE * 8 // (dtype.bitwidth * LANES)]:
             _ask_for(builder, builder.gep(soon, [offset]))

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from gtrain import InputError, chunked_pass, load_graph
 from gtrain.dataloaders import FullSampler, Loader, NeighborSampler
 from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
+from gtrain.graph.hops import full_block
 from gtrain.inference import chunked
+from gtrain.inference.blocks import listed_block
 from gtrain.inference.sampled import sampled_pass
 from gtrain.kernels import backend, buffers
 from gtrain.models import build_model
@@ -86,13 +88,16 @@ def test_asked_nodes_come_back_as_asked():
         chunked_pass(model, graph, [1, 60])
 
 
+def before_each_block(monkeypatch, look):
+    for real in (listed_block, full_block):
+        monkeypatch.setattr(chunked, real.__name__, lambda g, nodes, real=real: look(nodes) or real(g, nodes))
+
+
 def test_only_what_the_asked_nodes_need_is_computed(monkeypatch):
     path = np.arange(99)
     graph = load_graph({"edge_index": [path, path + 1], "x": np.ones(100), "y": np.arange(100) % 2})
-    computed, real = [], chunked.listed_block
-    monkeypatch.setattr(
-        chunked, "listed_block", lambda g, nodes: computed.append(list(nodes)) or real(g, nodes)
-    )
+    computed = []
+    before_each_block(monkeypatch, lambda nodes: computed.append(list(nodes)))
     chunked_pass(build_model(graph, hidden=4, layers=3), graph, [50])
     assert computed == [[48, 49, 50, 51, 52], [49, 50, 51], [50]]
 
@@ -107,20 +112,19 @@ def test_embeddings_are_the_last_layers_input():
 
 def test_a_failed_allocation_halves_the_chunk(monkeypatch):
     graph = plain_graph()
-    model, real = build_model(graph, hidden=8), chunked.listed_block
+    model = build_model(graph, hidden=8)
     expected = chunked_pass(model, graph)
 
     def at_most(rows):
-        def block(graph, nodes):
+        def look(nodes):
             if len(nodes) > rows:
                 raise torch.OutOfMemoryError
-            return real(graph, nodes)
 
-        return block
+        return look
 
-    monkeypatch.setattr(chunked, "listed_block", at_most(7))
+    before_each_block(monkeypatch, at_most(7))
     close(chunked_pass(model, graph), expected)
-    monkeypatch.setattr(chunked, "listed_block", at_most(0))
+    before_each_block(monkeypatch, at_most(0))
     with pytest.raises(torch.OutOfMemoryError):
         chunked_pass(model, graph)
 

@@ -46,8 +46,8 @@ def test_spreading_is_the_iteration_with_a_dense_matrix(graph, order, monkeypatc
     weights = dense_relations(graph).amax(dim=0).fill_diagonal_(0)
     matrix = (weights / (weights.sum(1)[:, None] * weights.sum(0)).sqrt()).nan_to_num()
     count, nodes = graph.target.count, graph.splits["val"]
-    start = torch.zeros(graph.num_nodes, 3).double()
-    start[:count] = torch.rand(count, 3)
+    start = torch.zeros(graph.num_nodes, 15).double()  # which is padded to a cache line
+    start[:count] = torch.rand(count, 15)
     found = Spreader(graph).spread(start[:count].float(), [0.0, 0.3, 0.9], 5, nodes)
     for alpha, rows in zip([0.0, 0.3, 0.9], found, strict=True):
         expected = start

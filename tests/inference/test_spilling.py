@@ -1,7 +1,4 @@
 import sys
-import threading
-import weakref
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -10,35 +7,18 @@ import torch
 import gtrain
 from gtrain import InputError, chunked_pass, load_graph, memory
 from gtrain.graph import pieces
-from gtrain.inference import chunked, tables
+from gtrain.inference import chunked
 from gtrain.inference.needs import Needs, needs
 from gtrain.models import build_model
 from gtrain.models.registry import LAYERS
 from tests.graphs import plain_arrays, typed_graph
+from tests.inference.disk import all_on_disk, watching_memory
 from tests.inference.test_chunked import GRAPHS, close
 from tests.inference.test_finishing import communities, shuffled
 from tests.reference import reference_logits, scrambled
 
 MIB = 1 << 20
 SHORT = {"adapt": False, "model": {"hidden": 4, "label_inputs": True}, "train": {"epoch_max": 2}}
-
-
-@contextmanager
-def all_on_disk():
-    """Yield the bytes that were on disk after each new array."""
-    held, sizes, real = [], [], memory.on_disk
-
-    def on_disk(shape, dtype):
-        array = real(shape, dtype)
-        held.append((weakref.ref(array if array.base is None else array.base), array.nbytes))
-        sizes.append(sum(size for alive, size in held if alive() is not None))
-        return array
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tables, "has_room", lambda size: False)
-        patch.setattr(memory, "on_disk", on_disk)
-        yield sizes
-    assert sizes
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -108,22 +88,6 @@ def test_many_pieces_give_what_one_gives(tmp_path, monkeypatch, multi_label):
     assert alike(cut, metrics)
     assert alike(cut_table.to_pydict(), table.to_pydict())
     assert len((run.path / "predictions.csv").read_text().splitlines()) == 1 + graph.target.count
-
-
-@contextmanager
-def watching_memory():
-    seen, done = [], threading.Event()
-
-    def watch():
-        while not done.wait(0.002):
-            seen.append(memory.used())
-
-    (thread := threading.Thread(target=watch)).start()
-    try:
-        yield seen
-    finally:
-        done.set()
-        thread.join()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="private memory is read from /proc")

@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -14,7 +15,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import gtrain
-from gtrain import Callback
+from gtrain import Callback, memory
 from gtrain.dataloaders import NeighborSampler
 from gtrain.dataloaders.registry import make_sampler
 from gtrain.experiments.run import start
@@ -22,6 +23,7 @@ from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
 from gtrain.inference import chunked
 from gtrain.ranks import join
 from tests.graphs import plain_graph, typed_graph
+from tests.inference.disk import all_on_disk, watching_memory
 from tests.training.fixtures import SMALL, break_off, fit, noting, small_model, step_gradients
 
 RANK = int(os.environ.get("RANK", 0))
@@ -100,6 +102,16 @@ def inference(name):
         logits = chunked.split_pass(ranks, small_model(graph(), **options), graph(), nodes, chunk_bytes=3000)
     chunked.listed_block = real
     return logits, sum(rows)
+
+
+def spilled():
+    """Return logits that only rank 1 spilled, and the private bytes taken to join 64 MiB on disk."""
+    with all_on_disk() if RANK else nullcontext():
+        logits = inference(next(iter(INFERENCE)))[0].clone()
+    table = torch.from_numpy(memory.on_disk((1 << 14, 1 << 10), np.float32)).fill_(RANK)
+    with (ranks := join()).together(), watching_memory() as seen:
+        ranks.join_rows(table, [0, 1 << 13, 1 << 14])
+    return logits, float(table.mean()), max(seen) - seen[0]
 
 
 def uneven(folder):
@@ -191,6 +203,7 @@ def scenarios(folder):
     return {
         **{f"gradients, {name}": partial(gradients, name, 2) for name in GRADIENTS},
         **{f"inference, {name}": partial(inference, name) for name in INFERENCE},
+        "spilled": spilled,
         "uneven": partial(uneven, folder),
         "statistics of one": partial(statistics, 1),
         "statistics of two": partial(statistics, 2),

@@ -101,6 +101,12 @@ def test_exact_inference_is_split(seen, name):
     assert first_rows + second_rows == scenarios.inference(name)[1] and first_rows and second_rows
 
 
+def test_a_spilled_table_is_joined_where_it_lies(seen):
+    expected = seen(f"inference, {next(iter(scenarios.INFERENCE))}")[0][0]
+    for logits, mean, taken in seen("spilled"):
+        assert torch.equal(logits, expected) and mean == 0.5 and taken < 8 << 20
+
+
 def test_running_statistics_are_the_mean_of_the_ranks_that_had_a_batch(seen):
     for weights in seen("statistics of one"):
         torch.testing.assert_close(weights, scenarios.statistics(1))
