@@ -88,7 +88,7 @@ def run_page(files, tmp_path, monkeypatch):
 
 @each_page
 def test_the_examples_run(page, run_page, request):
-    if page.name in ("architecture.md", "data.md"):
+    if page.name == "architecture.md":
         request.applymarker(pytest.mark.xfail(reason="one block is yet to be made runnable"))
     run_page(page.read_text(encoding="utf-8"))
 

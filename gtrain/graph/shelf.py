@@ -59,8 +59,7 @@ def need(size: int, what: str) -> None:
     """Refuse work that must be done in memory, if there is no room for it."""
     if size > 8 * _SMALL and size > memory.room():
         release()
-        if size > memory.room():  # the bound that is quoted must do although shelves take up to half of it
-            memory.need(max(size, 2 * size - memory.used()), what)
+        memory.need(size, what, spare=max(0, size - memory.used()))  # shelves may take half of a bound
 
 
 def release() -> None:

@@ -28,6 +28,7 @@ from gtrain.readers.columns.encoders import ENCODERS
 from gtrain.readers.columns.matrices import side_by_side
 from gtrain.readers.config import FILE_KEYS, ForPrediction
 from gtrain.readers.files import suffix
+from gtrain.readers.needs import check_memory, leaving_room
 from gtrain.readers.prepare import extracted
 from gtrain.readers.schema import Schema, TypeSchema
 from gtrain.readers.sources import read_source
@@ -59,7 +60,8 @@ def load_like(schema: Schema, data: Any, **options: Any) -> Aligned:
     for key in _SETTLED:
         if key in options and config.changed().get(key) != schema.options.get(key):
             raise InputError(f"data.{key} was settled by training. Leave it out, or train again.")
-    found, read_with, _ = read_source(data, config)
+    with leaving_room():
+        found, read_with, _ = read_source(data, config)
     fallbacks = Fallbacks()
     if isinstance(found, Graph):
         _check_built_alike(found, schema)
@@ -135,7 +137,7 @@ def _taken_apart(graph: Graph) -> RawGraph:
 
 
 def _build(raw: RawGraph, schema: Schema, config: Any, fallbacks: Fallbacks) -> Graph:
-    raw = _renamed(raw, schema)
+    check_memory(raw := _renamed(raw, schema), config, labelled=0)  # no split is drawn
     labels, classes = _labels(*read_labels(raw.labels, raw.classes, target_of(raw).count), schema, fallbacks)
     saved = {node_type.name: node_type for node_type in schema.node_types}
     encoded = [_encoded(nodes, saved.get(nodes.name), config, fallbacks) for nodes in raw.nodes]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gtrain import memory
 from gtrain.errors import InputError
 from gtrain.graph.runs import Joiner, taken
 from gtrain.graph.shelf import need
@@ -15,7 +16,6 @@ from gtrain.readers.columns.column import Column, loose, some, tidy, to_array
 
 MOST_COLUMNS = 100_000
 _WORK_A_ROW = 96  # bytes of numbers that labels, a split or one column's encoder hold at once
-_SPARE = 96 << 20  # at most, for the run at hand and for kernels still to be loaded
 
 ID = ("id", "node_id", "nodeid", "node", "_id", ":id", "entity", "uri", "iri")
 LABEL = ("label", "labels", "class", "target")
@@ -117,7 +117,7 @@ class Table:
 
 def check_room(rows: int, what: str) -> None:
     """Cells may go to disk, but the numbers that are worked out for each row do not."""
-    need(_WORK_A_ROW * rows + min(_WORK_A_ROW * rows, _SPARE), what)
+    need(_WORK_A_ROW * rows + min(_WORK_A_ROW * rows, memory.WORK), what)
 
 
 def find_name(among: Iterable[str], *names: str) -> str | None:
