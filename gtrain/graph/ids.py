@@ -91,12 +91,12 @@ class Ids(Sequence[str]):
 
 
 class IndexedIds(Ids):
-    """Ids that keep their hash table, and can grow. It takes 8 to 16 bytes an id, a tenth of Arrow's."""
+    """Ids that keep their hash table, and can grow. It takes 8 to 16 bytes an id."""
 
     def __init__(self, texts: Any = ()) -> None:
         super().__init__(_as_texts(texts))
         self._offsets, self._text = _read_only(offsets_of(self.arrow)), _read_only(bytes_of(self.arrow))
-        self._slots, self._hashed = np.empty(0, np.int32), 0
+        self._slots, self._hashed = np.empty(0, np.uint32), 0
 
     def indexed(self) -> "IndexedIds":
         return self
@@ -133,7 +133,7 @@ class IndexedIds(Ids):
 
     def _hash_the_rest(self) -> None:
         if len(self._slots) < 2 * len(self):
-            self._slots, self._hashed = shelf.zeros(1 << (2 * len(self) - 1).bit_length(), np.int32), 0
+            self._slots, self._hashed = shelf.zeros(1 << (2 * len(self) - 1).bit_length(), np.uint32), 0
         for start in range(self._hashed, len(self), _AT_ONCE):
             self._hashed = min(len(self), start + _AT_ONCE)
             self._probe(
@@ -160,33 +160,44 @@ def _read_only(array: Array) -> Array:
 def _probe(
     slots: Array, offsets: Array, text: Array, starts: Array, asked: Array, places: Array, adding: bool
 ) -> int:
-    """Open addressing: a slot holds a position plus 1. When `adding`, `places` is read, and else written."""
+    """Open addressing. When `adding`, `places` is read, and else written.
+
+    A slot holds a position plus 1 and, in the bits that this leaves, a part of the id's hash.
+    """
     mask, touched = len(slots) - 1, 0
+    homes = np.empty(_IN_FLIGHT, np.int64)
+    tags, ends = np.empty_like(homes), np.empty_like(homes)
     for first in range(0, len(places), _IN_FLIGHT):
         count = min(_IN_FLIGHT, len(places) - first)
-        homes = np.empty(count, np.int64)
         for i in range(count):
-            digest = np.uint64(0xCBF29CE484222325)  # FNV-1a, and a last mix for the low bits
-            for at in range(starts[first + i], starts[first + i + 1]):
-                digest = (digest ^ np.uint64(asked[at])) * np.uint64(0x100000001B3)
-            digest = (digest ^ (digest >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-            homes[i] = np.int64(digest >> np.uint64(24)) & mask
-        # So that the cache misses overlap. The sum is returned, or the compiler would drop the loads.
+            digest = np.uint64(0xCBF29CE484222325)  # FNV-1a, and a last mix
+            for byte in asked[starts[first + i] : starts[first + i + 1]]:
+                digest = (digest ^ np.uint64(byte)) * np.uint64(0x100000001B3)
+            digest = ((digest ^ (digest >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
+            homes[i], tags[i] = np.int64(digest) & mask, np.int64(digest) & ~mask
+        # Short loops, in which cache misses overlap. The sum is returned, or the compiler would drop them.
+        for i in range(count):
+            touched += slots[homes[i]]
+        for i in range(count):
+            while slots[homes[i]] and slots[homes[i]] & ~mask != tags[i]:
+                homes[i] = (homes[i] + 1) & mask
+        for i in range(count):
+            ends[i] = offsets[slots[homes[i]] & mask]
         for i in range(count if len(text) else 0):
-            touched += text[min(offsets[max(slots[homes[i]] - 1, 0)], len(text) - 1)]
+            touched += text[max(ends[i] - 1, 0)] + text[max(ends[i] - 32, 0)]
         for i in range(count):
-            slot, start = homes[i], starts[first + i]
-            length = starts[first + i + 1] - start
+            slot, wanted = homes[i], asked[starts[first + i] : starts[first + i + 1]]
             while slots[slot]:
-                own, same = offsets[slots[slot] - 1], 0
-                if offsets[slots[slot]] - own == length:
-                    while same < length and text[own + same] == asked[start + same]:
-                        same += 1
-                    if same == length:
+                known = text[offsets[(slots[slot] & mask) - 1] : offsets[slots[slot] & mask]]
+                if len(known) == len(wanted):
+                    differences = 0
+                    for at in range(len(known)):
+                        differences |= known[at] ^ wanted[at]
+                    if not differences:
                         break
                 slot = (slot + 1) & mask
             if not adding:
-                places[first + i] = slots[slot] - 1
+                places[first + i] = (slots[slot] & mask) - 1
             elif not slots[slot]:
-                slots[slot] = places[first + i] + 1
+                slots[slot] = tags[i] | (places[first + i] + 1)
     return touched
