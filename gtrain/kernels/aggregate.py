@@ -78,7 +78,7 @@ def _rows_of(index: Array, sources: Array) -> Array:
 
 
 @kernel
-def _cuts(width: int) -> Array:
+def _cuts(width: Any) -> Array:
     """Cut the columns into about equal parts that fit in the registers. Below one vector, into none."""
     vectors = -(-width // LANES)
     parts = -(-vectors // MOST_VECTORS) if width >= LANES else 0
