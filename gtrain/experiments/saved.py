@@ -109,7 +109,8 @@ class Run:
         with usage.bounded(config.memory, find_device(config.device)):
             restored = restore(self.path, config, source, same_nodes)
             own, smooths = restored.predictor, bool(restored.predictor.finishing.correct_and_smooth)
-            needs(own.model, own.graph, own.chunk_bytes, spreading=smooths, whole=whole or smooths).check()
+            work = {"spreading": smooths, "baselines": False, "whole": whole or smooths}
+            needs(own.model, own.graph, own.chunk_bytes, **work).check()
             yield restored
 
     def _training_data(self, dataset: str | None) -> Any:

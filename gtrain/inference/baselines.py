@@ -22,8 +22,16 @@ _TRACE = 1e-4
 _HIDDEN, _BATCH, _LEAST_BATCH = 128, 1024, 128
 _FLOATS_OF_A_BATCH, _BATCHES_AT_ONCE = 1 << 19, 8
 _ROUNDS, _STEPS_OF_A_ROUND, _PATIENCE = 12, 20, 2
+_COPIES_OF_A_WEIGHT = 6  # itself, its gradient, two moments, the best so far and the next best
 _MOST_JUDGED = 5_000
 _DENSE_LR, _SPARSE_LR, _PRIOR = 0.01, 0.1, 0.1
+
+
+def weight_bytes(graph: Graph, outputs: int) -> int:
+    """Return what training the features model holds, which cannot go to disk."""
+    if (features := graph.target.features) is None:
+        return 0
+    return 4 * _COPIES_OF_A_WEIGHT * features.width * (outputs if features.is_sparse else _HIDDEN)
 
 
 def label_propagation(spreader: Spreader, nodes: Array, judge: Judge) -> Tensor:

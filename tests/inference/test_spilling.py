@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -102,6 +103,12 @@ def test_the_least_memory_is_enough_for_an_input_that_is_larger():
     with watching_memory() as seen:
         logits = chunked_pass(model, graph, memory=bound, chunk_bytes=8 * MIB)
     assert max(seen) <= bound < seen[0] + logits.nbytes
+
+
+def test_the_baselines_weights_count_towards_the_least_memory():
+    graph = load_graph(plain_arrays(sparse=True, width=50_000))
+    foreseen = partial(needs, build_model(graph, hidden=2), graph, MIB, spreading=True)
+    assert foreseen().memory - foreseen(baselines=False).memory >= 4 * 4 * 50_000 * 3  # with Adam's three
 
 
 def test_too_little_memory_or_disk_is_refused_with_the_amount(tmp_path):
