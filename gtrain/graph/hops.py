@@ -81,7 +81,7 @@ def _number_sources(sources: Array, destinations: Array, edges: Array, places: A
         is_new = known >> 63  # all ones, or none
         places[node] = indices[i] = known + ((count + 1) & is_new)
         nodes[np.uint64(count)] = node
-        count -= is_new
+        count -= int(is_new)
     for place in range(count):
         places[np.uint32(nodes[place])] = -1
     return nodes[:count].copy(), indices
