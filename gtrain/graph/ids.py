@@ -104,7 +104,9 @@ class IndexedIds(Ids):
     def find(self, ids: Any) -> Array:
         asked = _as_texts(ids)
         places = np.empty(len(asked), np.int32)
-        if is_one_run(self.arrow) or not len(asked):  # not worth loading a kernel for
+        if not len(asked):
+            return places
+        if is_one_run(self.arrow):  # not worth loading a kernel for
             for run in runs(asked):
                 places[run] = pc.index_in(asked[run], value_set=self.arrow).fill_null(-1)
             return places
