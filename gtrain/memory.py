@@ -94,7 +94,10 @@ def fits(size: int) -> bool:
     if size <= _ALWAYS_FITS or size <= _most_held():
         return True
     trim()
-    return size <= _most_held()
+    if size <= _most_held():
+        return True
+    # Only the wish to leave room speaks against it, and that is no reason to refuse a run without a bound.
+    return bound() is None and size <= room() - sum(_reserves) - WORK and not can_spill(size)
 
 
 def _most_held() -> float:
@@ -127,7 +130,8 @@ def zeros(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
     if not fits(_size(shape, dtype)):
         return on_disk(shape, dtype)
     array = np.zeros(shape, dtype)
-    array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE] = 0  # or `room` would not count it yet
+    if not array.dtype.hasobject:  # which numpy has written already
+        array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE] = 0  # or `room` would not count it yet
     return array
 
 
@@ -158,6 +162,10 @@ def scratch_folder() -> Path:
             raise InputError(f"GTRAIN_SCRATCH={given} cannot be written ({error}). Name another.") from None
         return Path(tempfile.gettempdir())
     return folder
+
+
+def can_spill(size: int) -> bool:
+    return not is_held_in_memory(folder := scratch_folder()) and size <= shutil.disk_usage(folder).free
 
 
 def check_scratch(size: int, what: str) -> None:

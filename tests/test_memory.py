@@ -1,11 +1,13 @@
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from gtrain import InputError, memory
+from gtrain.graph import shelf
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="private memory is read from /proc")
 MIB = 1 << 20
@@ -47,3 +49,20 @@ def test_a_scratch_folder_in_memory_is_refused(monkeypatch):
     monkeypatch.setenv("GTRAIN_SCRATCH", "/dev/shm")
     with pytest.raises(InputError, match="held in memory"):
         memory.on_disk((MIB,), np.uint8)
+
+
+@pytest.mark.parametrize("trouble", ["held in memory", "full"])
+def test_without_a_bound_what_has_room_in_memory_needs_no_scratch_disk(trouble, tmp_path, monkeypatch):
+    monkeypatch.setenv("GTRAIN_SCRATCH", str(tmp_path))
+    monkeypatch.setattr(memory, "used", lambda: 500 * MIB)
+    monkeypatch.setattr(memory, "capacity", lambda: 720 * MIB)
+    assert not memory.fits(120 * MIB)
+    monkeypatch.setattr(memory, "is_held_in_memory", lambda _: trouble == "held in memory")
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda _: SimpleNamespace(free=MIB if trouble == "full" else 1e12)
+    )
+    assert memory.fits(120 * MIB) and shelf.zeros(2 * MIB, np.uint8).size == 2 * MIB
+    with pytest.raises(InputError, match="GTRAIN_SCRATCH"):
+        memory.zeros(200 * MIB, np.uint8)
+    with memory.bounded(720 * MIB):
+        assert not memory.fits(120 * MIB)

@@ -69,5 +69,6 @@ def release() -> None:
 
 
 def _is_plenty(size: int) -> bool:
-    """Whether half of the memory stays free. How much the later steps need is not known yet."""
-    return memory.used() + 2 * size <= memory.room() and memory.fits(size)
+    """Half of the memory stays free, if the disk allows. How much the later steps need is not known yet."""
+    half_is_free = memory.used() + 2 * size <= memory.room()
+    return (half_is_free or not memory.can_spill(max(size, _LEAST_FILE))) and memory.fits(size)
