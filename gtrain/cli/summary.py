@@ -17,7 +17,7 @@ def collected_warnings() -> Iterator[list[str]]:
     found: list[str] = []
 
     def keep(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING:
+        if record.levelno >= logging.WARNING and record.module != "jit":  # compiling is not about the data
             found.append(record.getMessage())
         return True
 

@@ -6,6 +6,7 @@ import shutil
 import signal
 import tracemalloc
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from gtrain.cli.main import app
 from gtrain.graph import mapped, pieces, sorting
 from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
 from gtrain.graph.store import write_store
+from gtrain.kernels import jit
 from gtrain.readers.layouts import ogb, saint
 from gtrain.readers.summary import summarise
 from tests.graphs import dense_relations, plain_arrays, typed_graph
@@ -278,3 +280,22 @@ def test_damage_is_found_in_any_piece_of_a_store(name, message, tmp_path, monkey
 def test_weights_that_add_up_to_infinity_are_refused():
     with pytest.raises(InputError, match="add up to more than fp32"):
         load_graph({"edge_index": [[0, 0], [1, 1]], "edge_weight": [3e38, 3e38]})
+
+
+def test_typed_edges_of_objects_are_refused():
+    with pytest.raises(InputError, match="whole node numbers"):
+        load_graph({"edge_index": np.array([[0], [1]], object), "edge_type": [0], "y": [0, 1]})
+
+
+def test_compiling_is_no_warning_about_the_data(tmp_path, monkeypatch, caplog):
+    def compiling(*given):
+        jit._CompileNotice().on_start(
+            SimpleNamespace(data={"dispatcher": SimpleNamespace(py_func=summarise)})
+        )
+        return sorting.sort_into(*given)
+
+    data = save(tmp_path, plain_arrays())
+    before = run("inspect", data, "--json").stdout
+    monkeypatch.setattr("gtrain.graph.edges.sort_into", compiling)
+    after = run("inspect", data, "--json")
+    assert "Compiling" in after.stderr + caplog.text and after.stdout == before
