@@ -63,7 +63,8 @@ def _multiply(matrix: SparseMatrix, x: Tensor, index: Array, root: Root, dtype: 
     rows, roots = matrix.shape[0], min(matrix.shape)
     width = x.shape[1] // 2 if root == Root.ADDED else x.shape[1]
     out = buffers.empty((rows, 2 * width if root == Root.BESIDE else width), dtype)
-    csr = matrix.indptr, matrix.indices, matrix.values
+    # `row_sum` reads by address, and a user's transform may leave a block with a strided view.
+    csr = matrix.indptr, np.ascontiguousarray(matrix.indices, np.int32), np.ascontiguousarray(matrix.values)
     work = (len(matrix.indices) + rows) * width
     over_rows(_aggregate, rows, work, *csr, raw(x), index, raw(out), int(root), roots)
     return out

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -15,3 +17,13 @@ def test_every_width_gives_the_dense_product(stored):
         table = torch.randn(60, width).to(stored)
         expected = torch.from_numpy(matrix.to_scipy().toarray()) @ table[index].float()
         torch.testing.assert_close(aggregate(matrix, Rows(table, index)), expected)
+
+
+@pytest.mark.parametrize("kind", [np.int32, np.int64])
+def test_strided_entries_give_the_dense_product(kind):
+    matrix, table = random_matrix(2), torch.randn(45, 16)
+    strided = replace(
+        matrix, indices=matrix.indices.astype(kind).repeat(2)[::2], values=matrix.values.repeat(2)[::2]
+    )
+    expected = torch.from_numpy(matrix.to_scipy().toarray()) @ table
+    torch.testing.assert_close(aggregate(strided, Rows(table)), expected)
