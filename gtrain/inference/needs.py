@@ -6,6 +6,7 @@ from itertools import pairwise
 from gtrain import memory
 from gtrain.graph.graph import Graph
 from gtrain.inference.baselines import weight_bytes
+from gtrain.kernels import resident
 from gtrain.models.network import Network
 
 _CHUNKS_IN_THE_BOUND = 16
@@ -32,8 +33,8 @@ class Needs:
 
 def chunk_budget(chunk_bytes: int) -> int:
     """Chunks follow the bound, never the free memory: their size can change the last bits of a result."""
-    bound = memory.bound()
-    return chunk_bytes if bound is None else min(chunk_bytes, bound // _CHUNKS_IN_THE_BOUND)
+    bounds = memory.bound(), resident.bound()
+    return min(chunk_bytes, *(bound // _CHUNKS_IN_THE_BOUND for bound in bounds if bound is not None))
 
 
 def needs(

@@ -18,17 +18,21 @@ _bounds: list[int] = []
 @contextmanager
 def bounded(limit: int | None) -> Iterator[None]:
     """Put the `memory` setting in force on the device. Of several bounds, the lowest holds."""
-    _bounds.append(bound := sys.maxsize if limit is None else int(limit))
+    _bounds.append(own := sys.maxsize if limit is None else int(limit))
     try:
         yield
     finally:
-        _bounds.remove(bound)
+        _bounds.remove(own)
+
+
+def bound() -> int:
+    return min(_bounds, default=sys.maxsize)
 
 
 def room(device: torch.device) -> int:
     """Return the bytes that tensors may still take on a GPU."""
     capacity = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
-    return min([capacity, *_bounds]) - torch.cuda.memory_allocated(device)
+    return min(capacity, bound()) - torch.cuda.memory_allocated(device)
 
 
 def fits(size: int, device: torch.device, reserved: int = 0) -> bool:

@@ -9,7 +9,8 @@ import gtrain
 from gtrain import InputError, chunked_pass, load_graph, memory
 from gtrain.graph import pieces
 from gtrain.inference import chunked
-from gtrain.inference.needs import Needs, needs
+from gtrain.inference.needs import Needs, chunk_budget, needs
+from gtrain.kernels import resident
 from gtrain.models import build_model
 from gtrain.models.registry import LAYERS
 from tests.graphs import plain_arrays, typed_graph
@@ -120,3 +121,11 @@ def test_too_little_memory_or_disk_is_refused_with_the_amount(tmp_path):
     assert run.predict(memory="1TiB") == run.predict()
     with pytest.raises(InputError, match=r"needs 1,073,741,824MiB in .*GTRAIN_SCRATCH"):
         Needs(0, 1 << 49).check(sharers=2)
+
+
+@pytest.mark.parametrize("bounded", [memory.bounded, resident.bounded], ids=["host", "device"])
+def test_a_chunk_takes_at_most_a_sixteenth_of_the_bound(bounded):
+    with bounded(160 * MIB):
+        assert [chunk_budget(size * MIB) for size in (4, 4096)] == [4 * MIB, 10 * MIB]
+    with bounded(None):
+        assert chunk_budget(4096 * MIB) == 4096 * MIB
