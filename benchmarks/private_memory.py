@@ -80,7 +80,11 @@ def growth(settings: list[str], work: Path) -> tuple[list[Figures], list[str]]:
         for step, row in small.items()
         if step in large
     }
-    for title, figures in (("arxiv", small), (f"{SCALE} times arxiv", large), ("Ratios of", ratios)):
+    for title, figures in (
+        ("arxiv", small),
+        (f"{SCALE} times arxiv", large),
+        ("The second over the first", ratios),
+    ):
         show(title, figures)
     grown = [step for step in ("import", "train") if max(ratios[step].values()) > MOST_GROWTH]
     return [small, large], [f"{step} grew more than {MOST_GROWTH} times." for step in grown]
