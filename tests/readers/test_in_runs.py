@@ -135,6 +135,27 @@ def test_weights_keep_the_decimal_mark_of_earlier_runs(shrink, tmp_path):
     assert set(edges_of(load_graph(tmp_path)).values()) == {0.5, 1.25}
 
 
+@pytest.mark.parametrize(("separator", "early"), [("\t", "1.250"), ("\t", "1.000"), (",", '"1,250"')])
+def test_a_late_weight_cannot_change_the_decimal_mark(separator, early, shrink, tmp_path):
+    rows = [["src", "dst", "weight"], *(["a", f"b{n}", early] for n in range(400)), ["a", "b0", '"0,5"']]
+    edges = "".join(separator.join(row) + "\n" for row in rows)
+    write(tmp_path, edges_csv=edges, labels_csv="id,label\nb1,x\nb2,y\n")
+    shrink()
+    with pytest.raises(InputError, match=r"row 402.*no number with a decimal point"):
+        load_graph(tmp_path)
+    assert len(set(edges_of(load_graph(tmp_path, decimal="comma")).values())) == 2
+
+
+@pytest.mark.parametrize("trained_sparse", [True, False])
+def test_new_features_have_the_trained_precision_however_full_they_are(trained_sparse):
+    full, empty = np.full((20, 300), 0.1, np.float32), np.eye(20, 300, dtype=np.float32) / 10
+    trained, new = (empty, full) if trained_sparse else (full, empty)
+    data = {"edge_index": [[0], [1]], "y": np.arange(20) % 2}
+    schema = Schema.of(load_graph(data | {"x": trained}, feature_precision="fp16"))
+    found = features_of(load_like(schema, data | {"x": new}).graph)
+    np.testing.assert_array_equal(found, new if trained_sparse else new.astype(np.float16))
+
+
 def test_a_late_line_may_bring_a_field_or_a_list(shrink, tmp_path):
     lines = [{"id": n, "label": n % 2, "tag": "a"} for n in range(COUNT)]
     lines[-1] |= {"tag": ["a", "b"], "late": "x"}

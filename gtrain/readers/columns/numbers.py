@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gtrain.graph.ids import Ids
 from gtrain.graph.runs import runs
@@ -81,13 +82,19 @@ def read_numbers(column: Column, decimal: str | None, way_out: str = "Correct it
 
 
 def read_marked(column: Column, decimal: str | None, way_out: str) -> tuple[Array, str | None]:
-    """Also return the decimal mark, where it was given or the cells have shown it."""
+    """Also return the decimal mark that further cells must keep to, once it has decided a number."""
     numbers = _plain(column, decimal)
     if numbers is None:
         numbers, decimal = _written(column, decimal, way_out)
+    elif decimal is None and _has_point(column.values):
+        decimal = "point"
     if len(bad := np.flatnonzero(np.abs(numbers) > np.finfo(np.float32).max)):
         raise column.fail(bad[0], "is infinite, or too large. Correct it, or leave the cell empty.")
     return numbers, decimal
+
+
+def _has_point(values: pa.Array) -> bool:
+    return pa.types.is_large_string(values.type) and bool(pc.any(pc.match_substring(values, ".")).as_py())
 
 
 def _as_floats(values: pa.Array) -> Array:
@@ -138,4 +145,5 @@ def _written(column: Column, decimal: str | None, way_out: str) -> tuple[Array, 
     settled = decimal is not None or any(map(np.any, failed.values()))
     if not settled and two_ways is not None:
         raise column.fail(cell(two_ways), "can be read two ways. Set data.decimal to point or comma.")
-    return numbers[mark][codes], mark if settled else None
+    alike = np.array_equal(numbers["point"], numbers["comma"], equal_nan=True)
+    return numbers[mark][codes], mark if settled or not alike else None
