@@ -180,8 +180,10 @@ def _encoded(nodes: Nodes, saved: TypeSchema | None, config: Any, fallbacks: Fal
         )
         fallbacks.update({f"unseen values in {column!r}": count for column, count in counts.items()})
     what = f"The features of {nodes.name!r}"
-    rows = None if matrix is None else to_features(matrix, what, config.feature_precision)
-    return replace(nodes, features=_shaped(rows, nodes.count, saved), encoders=saved.encoders)
+    precision = None if saved.features == "sparse" else config.feature_precision
+    rows = _shaped(None if matrix is None else to_features(matrix, what, precision), nodes.count, saved)
+    rows = None if rows is None else to_features(rows, what, precision)  # they may have become dense
+    return replace(nodes, features=rows, encoders=saved.encoders)
 
 
 def _shaped(rows: Rows | None, count: int, saved: TypeSchema) -> Rows | None:
