@@ -87,9 +87,7 @@ def run_page(files, tmp_path, monkeypatch):
 
 
 @each_page
-def test_the_examples_run(page, run_page, request):
-    if page.name == "architecture.md":
-        request.applymarker(pytest.mark.xfail(reason="one block is yet to be made runnable"))
+def test_the_examples_run(page, run_page):
     run_page(page.read_text(encoding="utf-8"))
 
 

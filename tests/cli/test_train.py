@@ -54,7 +54,7 @@ def test_it_trains_and_prints_the_scores_that_it_saved(command, tmp_path):
         (["data", "train.groups.nothing.lr=1"], "matches no parameter"),
         (["data", "train.class_weights.cat=2"], "Unknown class"),
         (["data", "train.init_from=absent"], "train.init_from"),
-        (["data", "memory=1MiB"], "does not fit"),
+        (["data", "memory=1MiB"], "memory=1MiB is too little"),
     ],
 )
 def test_bad_input_exits_with_2_and_writes_nothing(command, tmp_path, arguments, message):

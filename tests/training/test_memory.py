@@ -29,7 +29,7 @@ def sizes_seen(model):
 @pytest.fixture
 def steady(monkeypatch):
     """Hold the process's own size still, so that a budget of a few MiB more means something."""
-    monkeypatch.setattr(usage, "used", lambda device: IN_USE)
+    monkeypatch.setattr("gtrain.memory.used", lambda: IN_USE)
     monkeypatch.setattr(usage, "give_back", lambda device: None)
     monkeypatch.setattr(memory, "_SLACK", 0)
 
