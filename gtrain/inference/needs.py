@@ -27,7 +27,9 @@ class Needs:
         """Refuse what cannot fit once `reserved` more bytes are taken. `sharers` processes share the disk."""
         memory.need(reserved + self.memory, "Exact inference, even with its tables on disk,")
         room, bound = memory.room() - reserved, memory.bound()
-        if self.disk and 2 * (self.disk + self.memory) * (sharers if bound is None else 1) > room:
+        may_spill = 2 * (self.disk + self.memory) * (sharers if bound is None else 1) > room
+        # Where the scratch folder cannot serve, what has room stays in memory.
+        if self.disk and may_spill and not (sharers == 1 and memory.fits(reserved + self.disk + self.memory)):
             memory.check_scratch(self.disk * sharers, "Exact inference")
 
 

@@ -1,5 +1,6 @@
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -121,6 +122,14 @@ def test_too_little_memory_or_disk_is_refused_with_the_amount(tmp_path):
     assert run.predict(memory="1TiB") == run.predict()
     with pytest.raises(InputError, match=r"needs 1,073,741,824MiB in .*GTRAIN_SCRATCH"):
         Needs(0, 1 << 49).check(sharers=2)
+
+
+def test_tables_that_have_room_need_no_scratch_disk(monkeypatch):
+    monkeypatch.setattr(memory, "room", lambda: 1000 * MIB)
+    monkeypatch.setattr(memory.shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    Needs(0, 700 * MIB).check()
+    with pytest.raises(InputError, match="GTRAIN_SCRATCH"):
+        Needs(0, 1100 * MIB).check()
 
 
 @pytest.mark.parametrize("bounded", [memory.bounded, resident.bounded], ids=["host", "device"])

@@ -146,6 +146,15 @@ def test_a_late_weight_cannot_change_the_decimal_mark(separator, early, shrink, 
     assert len(set(edges_of(load_graph(tmp_path, decimal="comma")).values())) == 2
 
 
+def test_a_late_weight_cannot_change_the_unit(shrink, tmp_path):
+    weights = ["2 kg", *["3"] * 399, "500 g"]
+    edges = "src,dst,weight\n" + "".join(f"a,b{n},{weight}\n" for n, weight in enumerate(weights))
+    write(tmp_path, edges_csv=edges, labels_csv="id,label\nb1,x\nb2,y\n")
+    shrink()
+    with pytest.raises(InputError, match=r"row 402.*another unit"):
+        load_graph(tmp_path)
+
+
 @pytest.mark.parametrize("trained_sparse", [True, False])
 def test_new_features_have_the_trained_precision_however_full_they_are(trained_sparse):
     full, empty = np.full((20, 300), 0.1, np.float32), np.eye(20, 300, dtype=np.float32) / 10

@@ -78,14 +78,19 @@ def _read(text: str) -> _Reading:
 
 def read_numbers(column: Column, decimal: str | None, way_out: str = "Correct it.") -> Array:
     """Return finite float64 numbers, and NaN for gaps."""
-    return read_marked(column, decimal, way_out)[0]
+    return read_marked(column, decimal, set(), way_out)[0]
 
 
-def read_marked(column: Column, decimal: str | None, way_out: str) -> tuple[Array, str | None]:
-    """Also return the decimal mark that further cells must keep to, once it has decided a number."""
+def read_marked(
+    column: Column, decimal: str | None, units: set[str], way_out: str
+) -> tuple[Array, str | None]:
+    """Also return the decimal mark that further cells must keep to, once it has decided a number.
+
+    `units` has the unit of the cells before these, if they had one, and takes that of these.
+    """
     numbers = _plain(column, decimal)
     if numbers is None:
-        numbers, decimal = _written(column, decimal, way_out)
+        numbers, decimal = _written(column, decimal, units, way_out)
     elif decimal is None and _has_point(column.values):
         decimal = "point"
     if len(bad := np.flatnonzero(np.abs(numbers) > np.finfo(np.float32).max)):
@@ -115,11 +120,13 @@ def _plain(column: Column, decimal: str | None) -> Array | None:
         return None
 
 
-def _written(column: Column, decimal: str | None, way_out: str) -> tuple[Array, str | None]:
+def _written(
+    column: Column, decimal: str | None, earlier: set[str], way_out: str
+) -> tuple[Array, str | None]:
     texts, codes = distinct(column.text())
     numbers = {mark: np.full(len(texts) + 1, np.nan) for mark in _DIGITS}  # the last is for gaps
     failed = {mark: np.zeros(len(texts), bool) for mark in _DIGITS}
-    units, two_ways = dict[str, int](), None  # each with the first text that has it
+    units, two_ways = dict.fromkeys(earlier, -1), None  # each with the first text that has it
     for code, text in enumerate(Ids(texts)):
         point, comma, unit = _read(text)
         for mark, number in (("point", point), ("comma", comma)):
@@ -142,6 +149,7 @@ def _written(column: Column, decimal: str | None, way_out: str) -> tuple[Array, 
         raise column.fail(cell(int(failed[mark].argmax())), f"is no number with a decimal {mark}. {way_out}")
     if len(units) > 1:
         raise column.fail(cell(max(units.values())), f"has another unit than the cells above. {way_out}")
+    earlier.update(units)
     settled = decimal is not None or any(map(np.any, failed.values()))
     if not settled and two_ways is not None:
         raise column.fail(cell(two_ways), "can be read two ways. Set data.decimal to point or comma.")

@@ -47,6 +47,7 @@ class EdgeReader:
         self._seen = set[str]()
         self._gaps = Counter[str]()  # by file: rows dropped for an empty end
         self._decimal: str | None = None  # as given, or as the weights of the table at hand have shown it
+        self._units: set[str] = set()  # of those weights
 
     def read(self, spec: EdgeTable, *, alone: bool) -> None:
         """An edge table that is not `alone` may be empty, and its relation is named after its file."""
@@ -68,7 +69,7 @@ class EdgeReader:
         stem = (
             spec.file.name.partition(".")[0] if isinstance(spec.file, Path) and not alone else PLAIN_RELATION
         )
-        self._decimal, triples = self.config.decimal, Joiner()
+        self._decimal, self._units, triples = self.config.decimal, set(), Joiner()
         for part in chain([first], parts):
             table = self._with_both_ends(part.only(filter(None, roles)), roles)
             if len(found := self._add(table, roles, spec, spec.relation or stem)):
@@ -136,7 +137,7 @@ class EdgeReader:
 
     def _weights(self, column: Column) -> Array:
         way_out = 'Correct it, or use no weights with data.weight="".'
-        weights, self._decimal = read_marked(column, self._decimal, way_out)
+        weights, self._decimal = read_marked(column, self._decimal, self._units, way_out)
         if len(bad := np.flatnonzero(~(weights >= 0))):
             raise column.fail(bad[0], f"is no weight of 0 or more. {way_out}")
         return weights.astype(np.float32)
