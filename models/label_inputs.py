@@ -59,8 +59,9 @@ def shown_labels(inputs: Inputs, members: Array, columns: int) -> SparseMatrix:
     """Return a row for each of the target nodes `members`: its label if that may be shown, else zeros."""
     graph = inputs.graph
     rows = np.flatnonzero(_is_training(graph)[members])
-    if inputs.hidden is not None:
-        rows = rows[~np.isin(members[rows], inputs.hidden)]
+    if (hidden := inputs.hidden) is not None and len(hidden):  # `np.isin` would sort them for every chunk
+        nodes = members[rows]
+        rows = rows[hidden.take(np.searchsorted(hidden, nodes), mode="clip") != nodes]
     classes = graph.labels[members[rows]]
     if graph.multi_label:
         which, classes = np.nonzero(np.column_stack([classes, np.ones(len(rows), np.int8)]))
@@ -88,11 +89,15 @@ def hide_for_training(batch: Batch, generator: torch.Generator | None = None) ->
         weights = np.ones(len(batch.output_nodes), np.float32) if weights is None else weights.copy()
         weights[left_shown] = 0
     batch = replace(batch, loss_weights=weights)
-    return replace(batch, inputs=replace(batch.inputs, hidden=batch.output_nodes[batch.scored]))
+    return _hiding(batch, batch.output_nodes[batch.scored])
 
 
 def hide_outputs(batch: Batch) -> Batch:
-    return replace(batch, inputs=replace(batch.inputs, hidden=batch.output_nodes))
+    return _hiding(batch, batch.output_nodes)
+
+
+def _hiding(batch: Batch, nodes: Array) -> Batch:
+    return replace(batch, inputs=replace(batch.inputs, hidden=np.sort(nodes)))
 
 
 def folds(graph: Graph, nodes: Array) -> list[tuple[Array, Array | None]]:

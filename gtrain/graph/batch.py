@@ -42,7 +42,7 @@ class Inputs:
     graph: Graph
     nodes: Array
     types: tuple[TypeInputs, ...]
-    hidden: Array | None = None  # training nodes whose labels label inputs must not show
+    hidden: Array | None = None  # sorted: training nodes whose labels label inputs must not show
     sent: Any = field(default=None, init=False)  # what an encoder has put on a device
 
     @classmethod
