@@ -18,6 +18,9 @@ from statistics import median
 HERE = Path(__file__).parent
 # Much of the peers' time is page faults, which these settings of glibc's allocator avoid.
 TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
+# For a peer that runs out of memory with those: fewer faults, and nothing is kept. It needs glibc 2.35.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+VARIANTS = {"": {}, " tuned": TUNED, " huge pages": HUGE_PAGES}
 WORK = {
     "sample": ("An epoch of sampling", ["sample"]),
     "sage": ("GraphSAGE epoch, fp32", ["train"]),
@@ -56,15 +59,9 @@ def own_contenders(args: argparse.Namespace, job: str) -> dict[str, Contender]:
     return found
 
 
-def peer_contenders(args: argparse.Namespace, peers: list[str], tuned: bool) -> dict[str, Contender]:
-    return {
-        peer + " tuned" * tuned: (
-            [str(args.folder / peer / "bin" / "python"), str(HERE / "peer.py"), peer],
-            TUNED if tuned else {},
-        )
-        for peer in peers
-        if not (tuned and args.as_installed)
-    }
+def peer_contenders(folder: Path, peers: list[str], variant: str = "") -> dict[str, Contender]:
+    starts = {peer: [str(folder / peer / "bin" / "python"), str(HERE / "peer.py"), peer] for peer in peers}
+    return {peer + variant: (start, VARIANTS[variant]) for peer, start in starts.items()}
 
 
 def in_turn(field: dict[str, Contender], arguments: list[str]) -> Round:
@@ -85,14 +82,15 @@ def in_turn(field: dict[str, Contender], arguments: list[str]) -> Round:
 def run_rounds(args: argparse.Namespace, graph: Path, work: str) -> list[Round]:
     job, *flags = WORK[work][1]
     arguments = [job, str(graph), *flags, *(["--batches", str(args.batches)] if job == "train" else [])]
-    ours = own_contenders(args, job)
-    first = in_turn(ours | peer_contenders(args, args.peers, False), arguments)
+    field = own_contenders(args, job)
+    first = in_turn(field | peer_contenders(args.folder, args.peers), arguments)
     times = {peer: first[peer]["seconds"] for peer in args.peers if peer in first}
     close = [peer for peer in times if times[peer] < OUTRUN * min(times.values())]
-    first |= in_turn(tuned := peer_contenders(args, close, True), arguments)
-    field = (
-        ours | peer_contenders(args, close, False) | {name: tuned[name] for name in tuned if name in first}
-    )
+    field |= peer_contenders(args.folder, close)
+    for variant in () if args.as_installed else (" tuned", " huge pages"):
+        first |= in_turn(tuned := peer_contenders(args.folder, close, variant), arguments)
+        field |= {name: contender for name, contender in tuned.items() if name in first}
+        close = [peer for peer in close if peer + variant not in first]
     return [first, *(in_turn(field, arguments) for _ in range(args.repeats - 1))]
 
 
@@ -125,7 +123,8 @@ def summary(title: str, rounds: list[Round], peers: list[str]) -> str:
     faster = min(ran, key=lambda peer: median(figures(rounds, peer)), default="")
     alone = ratio(rounds, "products alone")
     over = alone and f"{1 / float(alone):.2f}"
-    return row(title, faster, ratio(rounds, faster), ratio(rounds, f"{faster} tuned"), over)
+    tuned = ratio(rounds, f"{faster} tuned") or ratio(rounds, f"{faster} huge pages")
+    return row(title, faster, ratio(rounds, faster), tuned, over)
 
 
 def usual_work(graph: str) -> list[str]:
