@@ -78,7 +78,8 @@ def alike(first, second):
         return first.keys() == second.keys() and alike([*first.values()], [*second.values()])
     if isinstance(first, list):
         return all(alike(*pair) for pair in zip(first, second, strict=True))
-    return first == (pytest.approx(second, abs=5e-3) if isinstance(first, float) else second)
+    # Relative too: the search for a temperature stops within that share of it.
+    return first == (pytest.approx(second, rel=5e-3, abs=5e-3) if isinstance(first, float) else second)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])

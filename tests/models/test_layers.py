@@ -79,6 +79,8 @@ def test_rgcn_equals_pygs(bases):
 
 
 def test_rgcn_multiplies_only_by_the_relations_in_the_block(monkeypatch):
+    if not backend.compiled(torch.device("cpu")):
+        pytest.skip("it counts the compiled path's products")
     edges = [Edges([n], [n + 1], name=str(n)) for n in range(300)]
     graph = build_graph(RawGraph([Nodes(301, np.ones(301))], edges, np.arange(301) % 2), directed=True)
     rows, product = [], linear.product

@@ -21,6 +21,7 @@ from gtrain.dataloaders.registry import make_sampler
 from gtrain.experiments.run import start
 from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
 from gtrain.inference import chunked
+from gtrain.kernels import backend
 from gtrain.ranks import join
 from tests.graphs import plain_graph, typed_graph
 from tests.inference.disk import all_on_disk, watching_memory
@@ -96,11 +97,12 @@ def gradients(name, ranks):
 
 def inference(name):
     graph, options, nodes = INFERENCE[name]
-    rows, real = [], chunked.listed_block
-    chunked.listed_block = lambda graph, part: rows.append(len(part)) or real(graph, part)
+    builder = "listed_block" if backend.compiled(torch.device("cpu")) else "full_block"
+    rows, real = [], getattr(chunked, builder)
+    setattr(chunked, builder, lambda graph, part: rows.append(len(part)) or real(graph, part))
     with (ranks := join()).together():
         logits = chunked.split_pass(ranks, small_model(graph(), **options), graph(), nodes, chunk_bytes=3000)
-    chunked.listed_block = real
+    setattr(chunked, builder, real)
     return logits, sum(rows)
 
 
