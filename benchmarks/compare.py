@@ -98,8 +98,10 @@ def figures(rounds: list[Round], name: str, key: str = "seconds") -> list[float]
     return [taken[name][key] for taken in rounds if name in taken]
 
 
-def ratio(rounds: list[Round], name: str) -> str:
-    ratios = [taken[name]["seconds"] / taken["gtrain"]["seconds"] for taken in rounds if name in taken]
+def ratio(rounds: list[Round], name: str, over: str = "gtrain") -> str:
+    ratios = [
+        taken[name]["seconds"] / taken[over]["seconds"] for taken in rounds if {name, over} <= set(taken)
+    ]
     return f"{median(ratios):.2f}" if ratios else ""
 
 
@@ -121,10 +123,8 @@ def print_details(title: str, rounds: list[Round]) -> None:
 def summary(title: str, rounds: list[Round], peers: list[str]) -> str:
     ran = [peer for peer in peers if peer in rounds[0]]
     faster = min(ran, key=lambda peer: median(figures(rounds, peer)), default="")
-    alone = ratio(rounds, "products alone")
-    over = alone and f"{1 / float(alone):.2f}"
     tuned = ratio(rounds, f"{faster} tuned") or ratio(rounds, f"{faster} huge pages")
-    return row(title, faster, ratio(rounds, faster), tuned, over)
+    return row(title, faster, ratio(rounds, faster), tuned, ratio(rounds, "gtrain", "products alone"))
 
 
 def usual_work(graph: str) -> list[str]:

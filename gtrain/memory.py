@@ -13,7 +13,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,23 +35,23 @@ _reserves: list[int] = []
 
 
 @contextmanager
-def bounded(limit: int | None) -> Iterator[None]:
+def in_force(amounts: list[int], amount: int | None) -> Iterator[None]:
+    """Keep `amount` among `amounts` for a while. None stands for no limit."""
+    amounts.append(own := sys.maxsize if amount is None else int(amount))
+    try:
+        yield
+    finally:
+        amounts.remove(own)
+
+
+def bounded(limit: int | None) -> AbstractContextManager[None]:
     """Put the `memory` setting in force. Of several bounds, the lowest holds."""
-    _bounds.append(bound := sys.maxsize if limit is None else int(limit))
-    try:
-        yield
-    finally:
-        _bounds.remove(bound)
+    return in_force(_bounds, limit)
 
 
-@contextmanager
-def reserved(size: int) -> Iterator[None]:
+def reserved(size: int) -> AbstractContextManager[None]:
     """Keep arrays from filling room that work still to come must have."""
-    _reserves.append(size)
-    try:
-        yield
-    finally:
-        _reserves.remove(size)
+    return in_force(_reserves, size)
 
 
 def bound() -> int | None:

@@ -58,16 +58,20 @@ def _narrow(value: Any, array: Any) -> Any:
     return {types.uint16: to_bf16, types.float32: to_fp32}.get(array.dtype)
 
 
+def ask_for(builder: Any, address: Any, locality: int = 3) -> None:
+    """Write a prefetch. LLVM's `locality` is 3 for the first cache, and 2 for the second."""
+    word = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), word(0), word(locality), word(1)])
+
+
 def _prefetch(_: Any, array: Any, position: Any) -> Any:
     """Ask for the cache line of a contiguous array's element, by its flat position."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])
+        ask_for(builder, builder.gep(data, [arguments[1]]))
         return context.get_dummy_value()
 
     return types.void(array, types.int64), generate

@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 import torch
 from torch import Tensor
 
 from gtrain.kernels import transfer
+from gtrain.memory import in_force
 
 _SHARE_OF_ROOM = 0.5  # that one table may take, so that there is room left to work on it
 
@@ -15,14 +16,9 @@ _copies: dict[tuple[int, torch.device], Tensor] = {}  # by the table's id; the p
 _bounds: list[int] = []
 
 
-@contextmanager
-def bounded(limit: int | None) -> Iterator[None]:
+def bounded(limit: int | None) -> AbstractContextManager[None]:
     """Put the `memory` setting in force on the device. Of several bounds, the lowest holds."""
-    _bounds.append(own := sys.maxsize if limit is None else int(limit))
-    try:
-        yield
-    finally:
-        _bounds.remove(own)
+    return in_force(_bounds, limit)
 
 
 def bound() -> int:

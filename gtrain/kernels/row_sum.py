@@ -7,6 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from gtrain.kernels.floats import ask_for
+
 LANES = 8
 MOST_VECTORS = 13  # of 16 registers
 _SECOND_LEVEL = 2  # the cache to fetch into: more requests can be on their way to it than to the first
@@ -57,8 +59,8 @@ def _sum_vectors(builder: Any, dtype: Any, arrays: Any, entries: Any, columns: A
         ahead = builder.add(entry, _LONG(min(_VECTORS_AHEAD // count, _MOST_ENTRIES_AHEAD)))
         soon = row_of(builder.select(builder.icmp_signed("<", ahead, last), ahead, last))
         for offset in offsets[:: _LINE * 8 // (dtype.bitwidth * LANES)]:
-            _ask_for(builder, builder.gep(soon, [offset]))
-        _ask_for(builder, builder.gep(soon, [builder.add(offsets[-1], _LONG(LANES - 1))]))
+            ask_for(builder, builder.gep(soon, [offset]), _SECOND_LEVEL)
+        ask_for(builder, builder.gep(soon, [builder.add(offsets[-1], _LONG(LANES - 1))]), _SECOND_LEVEL)
         row, value = row_of(entry), builder.load(builder.gep(values.data, [entry]))
         weight = builder.insert_element(_FLOATS(None), value, _WORD(0))
         weight = builder.shuffle_vector(weight, weight, _WORDS(None))
@@ -84,14 +86,6 @@ def _widened(builder: Any, dtype: Any, address: Any) -> Any:
     moved = builder.shl(builder.sext(halves, _WORDS), _WORDS([13] * LANES))
     bits = builder.and_(moved, _WORDS([0x8FFFE000] * LANES))  # the sign, the exponent and the fraction
     return builder.fmul(builder.bitcast(bits, _FLOATS), _FLOATS([2.0**112] * LANES))
-
-
-def _ask_for(builder: Any, address: Any) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _WORD, _WORD, _WORD])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(
-        function, [builder.bitcast(address, cgutils.voidptr_t), _WORD(0), _WORD(_SECOND_LEVEL), _WORD(1)]
-    )
 
 
 row_sum = intrinsic(_row_sum)
