@@ -1,7 +1,10 @@
 """Files that are never seen half-written, and never read by a gtrain too old for them."""
 
 import errno
+import json
 import os
+import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,6 +12,7 @@ from pathlib import Path
 from gtrain.errors import InputError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_BYTES_AT_ONCE = 1 << 20
 
 
 @contextmanager
@@ -27,9 +31,10 @@ def writing(path: Path) -> Iterator[None]:
 def replacing(path: Path, keep_as: Path | None = None) -> Iterator[Path]:
     """Yield a path beside `path` to write. It is synced and takes `path`'s place only if all went well.
 
-    The file that it replaces moves to `keep_as`, if that is given.
+    The file that it replaces moves to `keep_as`, if that is given. Each writer has its own path, so of
+    several at once, the last one's file stays, whole.
     """
-    aside = path.with_name(f".{path.name}.partial")
+    aside = path.with_name(f".{path.name[:50]}.{secrets.token_hex(8)}.partial")
     try:
         with writing(path):
             yield aside
@@ -41,6 +46,13 @@ def replacing(path: Path, keep_as: Path | None = None) -> Iterator[Path]:
         _sync_names(path.parent)
     finally:
         aside.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Remove what killed writers left in a folder that the caller has locked."""
+    for file in folder.glob(f".*.{'[0-9a-f]' * 16}.partial"):
+        with suppress(OSError):
+            file.unlink()
 
 
 def _sync_names(folder: Path) -> None:
@@ -55,6 +67,26 @@ def _sync_names(folder: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as aside:
         aside.write_text(text, encoding="utf-8")
+
+
+def file_checksum(file: Path) -> str:
+    """Return a file's CRC-32. That of JSON leaves out the line ends, which a copy may change."""
+    if file.suffix in (".json", ".jsonl"):
+        return f"{zlib.crc32(b''.join(file.read_bytes().splitlines())):08x}"
+    crc = 0
+    with file.open("rb") as stream:
+        while part := stream.read(_BYTES_AT_ONCE):
+            crc = zlib.crc32(part, crc)
+    return f"{crc:08x}"
+
+
+def json_checksum(value: object) -> str:
+    """Return the CRC-32 of plain data, which is the same once it was saved as JSON and read back."""
+    return f"{zlib.crc32(json.dumps(json.loads(json.dumps(value)), sort_keys=True).encode()):08x}"
+
+
+def damaged(file: Path, cause: str = "its checksum is wrong") -> InputError:
+    return InputError(f"{file} is damaged ({cause}). Copy it again, or make it anew.")
 
 
 def check_format(file: Path, found: object, known: int) -> None:

@@ -47,6 +47,9 @@ def import_command(
                     "yellow",
                 )
         else:
+            from gtrain.experiments.run_files import check_schema
+
+            check_schema(like.expanduser())
             graph, fallbacks, _ = load_like(Schema.load(like.expanduser()), data, **options)
             for what, count in fallbacks.items():
                 console.say(f"{count:,} {what}.", "yellow")

@@ -30,14 +30,15 @@ def train_command(
     Example: gtrain train cora/ model.name=gcn sampler.fanouts=[10,10] train.lr=0.01
     """
     data, settings = common.split_arguments(arguments)
-    if resume and out is None and data and Path(data, "config.toml").is_file():  # gtrain train RUN --resume
-        out, data = Path(data), None
     from gtrain.cli import console
     from gtrain.cli.progress import ConsoleProgress
     from gtrain.cli.scores import print_scores
     from gtrain.experiments.config import merge, parse
     from gtrain.experiments.run import train
+    from gtrain.experiments.run_files import is_run
 
+    if resume and out is None and data and is_run(Path(data)):  # gtrain train RUN --resume
+        out, data = Path(data), None
     table = merge(settings, common.table_flags(nodes, edges, id_column, label))
     parse(table)  # a key such as `out` would otherwise collide with an argument below
     speaks = launch.place()[0] == 0

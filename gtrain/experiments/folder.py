@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -10,12 +10,13 @@ from typing import Any
 
 from gtrain.errors import InputError
 from gtrain.experiments.config import RunConfig
-from gtrain.files import write_text
+from gtrain.files import file_checksum, json_checksum, write_text
 from gtrain.training import records
 
-FORMAT = 1  # of every file here that has no version of its own
+FORMAT = 2  # of every file here that has no version of its own
 CONFIG, IDENTITY, METRICS = "config.toml", "run.json", "metrics.json"
 PREDICTIONS, REPORT, REASONS = "predictions.csv", "report.html", "defaults.txt"
+DETAILS = "report.json"
 _RUNS = Path("runs")
 HISTORY, WEIGHTS = records.HISTORY, records.WEIGHTS
 
@@ -56,10 +57,24 @@ def start(folder: Path, config: RunConfig, data: Mapping[str, Any], reasons: Seq
     for name in (METRICS, REPORT, PREDICTIONS):
         (folder / name).unlink(missing_ok=True)
     write_text(folder / CONFIG, text)
-    write_text(folder / IDENTITY, json.dumps({"format": FORMAT, "data": data}, indent=2) + "\n")
+    _write_identity(folder, {"format": FORMAT, "data": data, "checksums": {}})
     if reasons:
         write_text(folder / REASONS, "".join(f"{reason}\n" for reason in reasons))
 
 
+def _write_identity(folder: Path, identity: Mapping[str, Any]) -> None:
+    write_text(folder / IDENTITY, json.dumps(identity, indent=2) + "\n")
+
+
+def record_checksums(folder: Path, files: Iterable[Path], **more: str) -> None:
+    """Note in `run.json` the checksums of files that are complete."""
+    identity = json.loads((folder / IDENTITY).read_bytes())
+    identity["checksums"] |= {file.relative_to(folder).as_posix(): file_checksum(file) for file in files}
+    identity["checksums"] |= more
+    _write_identity(folder, identity)
+
+
 def write_metrics(folder: Path, metrics: Mapping[str, Any]) -> None:
+    """Of the metrics, only `final` has a checksum: answers depend on it, and users may add to the rest."""
+    record_checksums(folder, [folder / HISTORY, folder / DETAILS], final=json_checksum(metrics["final"]))
     write_text(folder / METRICS, json.dumps(metrics, indent=2) + "\n")

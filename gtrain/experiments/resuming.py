@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gtrain.experiments import folder as run_folder
-from gtrain.experiments.config import RunConfig, merge, parse, read_toml
-from gtrain.experiments.run_files import read_identity
+from gtrain.experiments.config import RunConfig, merge, parse
+from gtrain.experiments.run_files import read_identity, read_settings
 from gtrain.training.config import CHANGEABLE
 from gtrain.training.fingerprint import check_same, dotted
 from gtrain.training.hardware import find_device
@@ -17,7 +16,7 @@ _FREE = ("adapt", "dataset", "data", "device", "memory", "loader", "inference", 
 
 def stored_config(folder: Path) -> RunConfig:
     read_identity(folder)
-    return parse(read_toml(folder / run_folder.CONFIG))
+    return parse(read_settings(folder))
 
 
 def resumed_config(folder: Path, stored: RunConfig, given: Mapping[str, Any]) -> RunConfig:

@@ -21,7 +21,7 @@ from gtrain.experiments.final import finish
 from gtrain.experiments.locating import located_files
 from gtrain.experiments.recipes import read_config
 from gtrain.experiments.report import write_report
-from gtrain.experiments.run_files import read_history, read_json
+from gtrain.experiments.run_files import is_run, read_history, read_metrics
 from gtrain.experiments.saved import Run, save_inputs
 from gtrain.experiments.sharing import shared_graph
 from gtrain.graph.graph import Graph
@@ -106,7 +106,7 @@ class _Job:
 
     def run_to_resume(self, folder: Path | None, resume: bool, restarted: bool) -> Path | None:
         """Lock and return the folder of a run that goes on, or make sure that a new one can begin."""
-        if folder is not None and (resume or restarted) and (folder / run_folder.CONFIG).is_file():
+        if folder is not None and (resume or restarted) and is_run(folder):
             self.stack.enter_context(records.locked(folder))
             return folder
         if resume and folder is None:
@@ -114,7 +114,10 @@ class _Job:
         asked = parse(self.given)
         if folder is not None:
             if resume and not (records.is_free(folder) and _names_data(self.source, asked)):
-                raise InputError(f"There is no run to resume in {folder}: it has no {run_folder.CONFIG}.")
+                raise InputError(
+                    f"There is no run to resume in {folder}: it lacks a run's {run_folder.CONFIG} or "
+                    f"{run_folder.IDENTITY}. Give the run's folder as --out, or a new one without --resume."
+                )
             records.check_free(folder)
         return None
 
@@ -213,7 +216,7 @@ def _finished(folder: Path) -> Run:
     log.info(f"The run in {folder} has finished. A higher train.epoch_max would train it further.")
     if not (folder / run_folder.REPORT).exists():  # it is written after the metrics
         write_report(folder)
-    return Run(folder, read_json(folder / run_folder.METRICS), read_history(folder))
+    return Run(folder, read_metrics(folder), read_history(folder))
 
 
 def _without_place(config: RunConfig) -> dict[str, Any]:

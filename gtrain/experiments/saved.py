@@ -17,13 +17,14 @@ from gtrain.experiments import run_files
 from gtrain.experiments.asking import AskedIds, asked_nodes, reading_config
 from gtrain.experiments.config import merge
 from gtrain.experiments.restore import Restored, restore
+from gtrain.files import remove_partial_files
 from gtrain.graph.graph import Graph
 from gtrain.inference.metrics import score_groups
 from gtrain.inference.needs import needs
 from gtrain.inference.predictions import check_destination, prediction_table, write_table
 from gtrain.inference.seen import SeenNodes
 from gtrain.kernels.jit import Array
-from gtrain.readers.schema import Schema
+from gtrain.readers.schema import FOLDER, Schema
 from gtrain.training import usage
 from gtrain.training.hardware import find_device
 
@@ -103,6 +104,8 @@ class Run:
     def _open(
         self, source: Any, same_nodes: bool | None, settings: Mapping[str, Any], whole: bool
     ) -> Iterator[Restored]:
+        run_files.read_settings(self.path)
+        run_files.check_schema(self.path)
         config = reading_config(self.path, merge({"model": self._layer} if self._layer else {}, settings))
         if source is None and config.data.edges is None:
             source = self._training_data(config.dataset)
@@ -125,7 +128,7 @@ def load_run(path: PathLike) -> Run:
     """Open a folder that `train` wrote. A run that was cut off answers with its best weights so far."""
     folder = run_files.find_run(path, finished=False)
     if (folder / run_folder.METRICS).is_file():
-        return Run(folder, run_files.read_json(folder / run_folder.METRICS), run_files.read_history(folder))
+        return Run(folder, run_files.read_metrics(folder), run_files.read_history(folder))
     logging.getLogger("gtrain").warning(
         f"The run in {folder} has not finished: its best weights so far are used, without the final steps."
     )
@@ -136,6 +139,8 @@ def save_inputs(folder: Path, graph: Graph) -> None:
     """Keep what `predict` needs of the training graph. With it, any weights in the folder can answer."""
     Schema.of(graph).save(folder)
     SeenNodes.of(graph).save(folder / run_files.SPLIT)
+    remove_partial_files(folder / FOLDER)
+    run_folder.record_checksums(folder, sorted((folder / FOLDER).glob("[!.]*")))
 
 
 def _groups(graph: Graph, splits: Mapping[str, Array], nodes: Array, listed: bool) -> dict[str, Array]:

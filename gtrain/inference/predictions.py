@@ -1,5 +1,6 @@
 """Logits as a table in the user's own ids and class names, and that table as a file."""
 
+import csv
 import logging
 import mmap
 import re
@@ -101,19 +102,27 @@ def check_destination(path: Path) -> None:
     if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
         raise InputError(f"Predictions cannot be written to {path}. Name a .csv or a .parquet file.")
     if path.is_file() and path.stat().st_size and not _holds_predictions(path):
-        raise InputError(f"{path} exists, and holds no predictions. Give another --out, or remove it.")
+        raise InputError(
+            f"{path} exists, and holds no predictions of gtrain's, or more than those. "
+            "Give another --out, or remove it."
+        )
 
 
 def _holds_predictions(path: Path) -> bool:
+    """Tell whether the file has gtrain's columns and no others, such as notes that someone added."""
     from pyarrow import parquet
 
-    with path.open("rb") as file:
+    try:
         if path.suffix.lower() == ".csv":
-            return re.search(rb"id\W+prediction\W+confidence", file.read(64)) is not None
-        try:
-            return parquet.read_schema(file).names[:3] == ["id", "prediction", "confidence"]
-        except pa.ArrowException:
-            return False
+            with path.open(encoding="utf-8-sig", newline="") as text:
+                names = next(csv.reader(text), [])
+        else:
+            with path.open("rb") as file:
+                names = parquet.read_schema(file).names
+    except (pa.ArrowException, csv.Error, ValueError):
+        return False
+    own = all(name.startswith(("p_", "embedding_")) for name in names[4:])
+    return own and names[:4] == ["id", "prediction", "confidence", "split"]
 
 
 def write_table(path: Path, table: pa.Table) -> None:
@@ -133,7 +142,7 @@ def write_table(path: Path, table: pa.Table) -> None:
 
 
 def _write_csv(file: Any, table: pa.Table, path: Path) -> None:
-    from pyarrow import csv
+    from pyarrow.csv import WriteOptions, write_csv
 
     # Arrow quotes all text or none, and the header always.
     names = (
@@ -142,9 +151,9 @@ def _write_csv(file: Any, table: pa.Table, path: Path) -> None:
     )
     file.write(f"{','.join(names)}\n".encode())
     quoted = any(pc.any(pc.match_substring_regex(table[n], _NEEDS_QUOTES)).as_py() for n in _texts(table))
-    options = csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
+    options = WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
     for part in _guarded(table, path):
-        csv.write_csv(part, file, options)
+        write_csv(part, file, options)
 
 
 def _texts(table: pa.Table) -> list[str]:

@@ -1,10 +1,13 @@
 """A run's split and training labels, which later data can neither change nor add to."""
 
+import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load, save
+from safetensors import safe_open
+from safetensors.numpy import save
 
 from gtrain.files import replacing
 from gtrain.graph.graph import Graph
@@ -38,12 +41,18 @@ class SeenNodes:
         return cls(train, val, test, graph.labels[train], folds, commonest, _landmarks(graph))
 
     def save(self, path: Path) -> None:
+        arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
         with replacing(path) as aside:
-            aside.write_bytes(save({name: np.ascontiguousarray(array) for name, array in vars(self).items()}))
+            aside.write_bytes(save(arrays, {"crc32": _checksum(arrays)}))
 
     @classmethod
     def load(cls, path: Path) -> "SeenNodes":
-        return cls(**load(path.read_bytes()))
+        with safe_open(path, "np") as file:
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata()  # a run of format 1 has none
+        if metadata and metadata.get("crc32") != _checksum(arrays):
+            raise ValueError("its checksum is wrong")
+        return cls(**arrays)
 
     def edges_kept(self, graph: Graph, places: Array) -> list[bool]:
         """Tell for each landmark between nodes of `graph` whether it is still an edge."""
@@ -59,6 +68,14 @@ class SeenNodes:
         labels[train[found]], folds[train[found]] = self.labels[found], self.folds[found]
         splits = {name: np.sort(nodes[nodes >= 0]) for name, nodes in moved.items()}
         return replace(graph, labels=labels, splits=splits), folds
+
+
+def _checksum(arrays: Mapping[str, Array]) -> str:
+    crc = 0
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), crc)
+        crc = zlib.crc32(array.reshape(-1).data, crc)
+    return f"{crc:08x}"
 
 
 def _landmarks(graph: Graph) -> Array:

@@ -15,6 +15,7 @@ from torch import Tensor
 from gtrain.errors import InputError
 from gtrain.files import check_format, replacing
 
+CHECKSUM = "tensors_crc32"  # the metadata's key for `tensors_checksum`
 _DTYPES = {
     torch.float64: "F64",
     torch.float32: "F32",
@@ -52,12 +53,23 @@ def write_tensors(
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Return the tensors and the metadata, which is checked against them if it has their checksum."""
     try:
         with safe_open(path, "pt") as file:
             # Copies, since the file may be replaced while they live.
-            return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata() or {}
     except SafetensorError as error:
         raise DamagedError(str(error)) from None
+    if CHECKSUM in metadata and metadata[CHECKSUM] != tensors_checksum(tensors):
+        raise DamagedError("its checksum is wrong")
+    return tensors, metadata
+
+
+def tensors_checksum(tensors: Mapping[str, Tensor]) -> str:
+    """Return the CRC-32 of the names, types, shapes and values."""
+    heads = [[name, _DTYPES.get(tensors[name].dtype), tensors[name].shape] for name in sorted(tensors)]
+    return _checksum(json.dumps(heads), tensors)
 
 
 def write_tree(path: Path, tree: Mapping[str, Any], version: int, keep_as: Path | None = None) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from gtrain import launch
 from gtrain.errors import InputError
-from gtrain.files import write_text, writing
+from gtrain.files import remove_partial_files, write_text, writing
 from gtrain.ranks import Ranks
 from gtrain.training import archive
 from gtrain.training.callbacks import Callback
@@ -21,29 +21,40 @@ from gtrain.training.fingerprint import check_same
 from gtrain.training.state import State
 
 log = logging.getLogger("gtrain")
-WEIGHTS_FORMAT = CHECKPOINT_FORMAT = 1
+WEIGHTS_FORMAT, CHECKPOINT_FORMAT = 2, 1
 HISTORY, WEIGHTS = "history.jsonl", "weights.safetensors"
 CHECKPOINT, PREVIOUS, LOCK = "checkpoint.safetensors", "checkpoint.previous.safetensors", ".lock"
 LAUNCH = ".launch"
 
 
-def is_free(folder: Path) -> bool:
+def is_free(folder: Path, but_for: str = "") -> bool:
     """A run that was killed before its first file was whole leaves a free folder."""
     if not folder.is_dir():
         return not folder.exists()
-    return all(path.name in (LOCK, LAUNCH) or path.match(".*.partial") for path in folder.iterdir())
+    return all(path.name in (LOCK, LAUNCH, but_for) or path.match(".*.partial") for path in folder.iterdir())
 
 
 def check_free(folder: Path) -> None:
     if not is_free(folder):
-        is_run = (folder / HISTORY).exists()
+        is_run = (folder / HISTORY).exists() and not _has_foreign_history(folder)
         way_out = "Go on with it with --resume, give another --out," if is_run else "Give another --out,"
         raise InputError(f"{folder} exists and is not empty. {way_out} or remove it.")
+
+
+def _has_foreign_history(folder: Path) -> bool:
+    """Tell whether another program wrote the folder's history: the name is a common one."""
+    if not (folder / HISTORY).is_file() or (folder / CHECKPOINT).exists() or (folder / PREVIOUS).exists():
+        return False
+    with (folder / HISTORY).open("rb") as history:
+        line = history.readline(1 << 16)
+    return bool(line) and b'"wait_seconds"' not in line
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The system holds the lock for the process, so a killed one leaves none behind."""
+    if _has_foreign_history(folder):
+        raise InputError(f"{folder / HISTORY} is not the history of a gtrain run. Give another --out.")
     lock = FileLock(folder / LOCK, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -53,6 +64,7 @@ def locked(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"{folder} cannot be written ({error.strerror}). Give another --out.") from None
     try:
+        remove_partial_files(folder)
         yield
     finally:
         lock.release()
@@ -150,7 +162,8 @@ def _line(row: Mapping[str, Any]) -> str:
 
 
 def write_weights(folder: Path, weights: Mapping[str, Tensor]) -> None:
-    archive.write_tensors(folder / WEIGHTS, weights, {"format": str(WEIGHTS_FORMAT)})
+    metadata = {"format": str(WEIGHTS_FORMAT), archive.CHECKSUM: archive.tensors_checksum(weights)}
+    archive.write_tensors(folder / WEIGHTS, weights, metadata)
 
 
 def load_initial_weights(model: nn.Module, source: str | os.PathLike[str], partial: bool) -> None:

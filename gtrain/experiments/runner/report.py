@@ -1,11 +1,14 @@
 """An experiment's files of results, written from the run folders alone."""
 
+import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from xml.etree.ElementTree import Element
 
 import numpy as np
 from filelock import FileLock
 
+from gtrain.errors import InputError
 from gtrain.experiments import markup
 from gtrain.experiments.markup import beside, tag
 from gtrain.experiments.runner import plots, tables
@@ -16,6 +19,7 @@ from gtrain.experiments.runner.tables import Table
 from gtrain.experiments.score_rows import TITLES
 from gtrain.files import write_text
 
+_FILES = ("results.csv", "runs.csv", "inference.csv", "results.md", "report.html")
 _CURVE_POINTS = 100
 # These tables are wider than a run's.
 _STYLE = """
@@ -28,15 +32,28 @@ td.text { overflow-wrap: normal; min-width: 0; }
 
 def write_results(experiment: Experiment) -> list[Table]:
     """Write the CSV files, the Markdown and the report. Return the tables that a terminal should show."""
+    _check_own(experiment.out)
     with FileLock(experiment.out / ".tables.lock"):  # commands with other `--only` may run side by side
         return _write(experiment)
+
+
+def _check_own(out: Path) -> None:
+    """Refuse to replace files with these common names in a folder that no experiment has used."""
+    if not (found := [name for name in _FILES if (out / name).exists()]):
+        return
+    if (out / "runs.csv").is_file():
+        with (out / "runs.csv").open("rb") as runs:
+            if re.match(rb"dataset,setup,.*folder,status,error", runs.readline(1 << 16)):
+                return
+    if not any(out.glob(f"*-{'[0-9a-f]' * 10}/seed*")):
+        raise InputError(f"{out / found[0]} exists, and is no experiment's. Give another --out, or move it.")
 
 
 def _write(experiment: Experiment) -> list[Table]:
     rows, out = [Row.read(cell) for cell in experiment.cells], experiment.out
     for name, records in {
+        "runs.csv": list(tables.run_records(rows)),  # first: it marks the folder as an experiment's
         "results.csv": list(tables.cell_records(rows)),
-        "runs.csv": list(tables.run_records(rows)),
         "inference.csv": list(tables.inference_records(rows)),
     }.items():
         if records:
