@@ -1,7 +1,7 @@
 """A batch: one block a layer, the features of its input nodes and the labels of its output nodes."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,8 +21,10 @@ Targets = tuple[Tensor, Tensor, Tensor | None]
 
 def features_kept(graph: Graph, device: torch.device, reserved: int = 0) -> AbstractContextManager[None]:
     """Keep each type's dense features on the device if they fit there, beside `reserved` bytes."""
-    tables = (kind.features.table for kind in graph.node_types if kind.features is not None)
-    return resident.keeping((table for table in tables if isinstance(table, Tensor)), device, reserved)
+    for kind in graph.node_types:
+        if kind.features is not None and isinstance(table := kind.features.table, Tensor):
+            resident.copy_of(table, device, reserved)
+    return nullcontext()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,24 +1,27 @@
 """A device's memory: the room under the `memory` setting, and host tables that have a copy there."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+import weakref
+from contextlib import AbstractContextManager, suppress
 
 import torch
 from torch import Tensor
 
 from gtrain.kernels import transfer
+from gtrain.kernels.jit import Array
 from gtrain.memory import in_force
 
 _SHARE_OF_ROOM = 0.5  # that one table may take, so that there is room left to work on it
 
-_copies: dict[tuple[int, torch.device], Tensor] = {}  # by the table's id; the prefetch thread reads it too
+_copies: dict[tuple[int, torch.device], Tensor] = {}  # by the host array's id; the prefetch thread reads it too
 _bounds: list[int] = []
 
 
 def bounded(limit: int | None) -> AbstractContextManager[None]:
     """Put the `memory` setting in force on the device. Of several bounds, the lowest holds."""
-    return in_force(_bounds, limit)
+    if limit is not None and not _bounds and sum(copy.nbytes for copy in _copies.values()) > limit / 2:
+        _copies.clear()  # they were made with more room
+    return in_force(_bounds, sys.maxsize if limit is None else limit)
 
 
 def bound() -> int:
@@ -36,19 +39,28 @@ def fits(size: int, device: torch.device, reserved: int = 0) -> bool:
     return transfer.is_remote(device) and size <= _SHARE_OF_ROOM * (room(device) - reserved)
 
 
-@contextmanager
-def keeping(tables: Iterable[Tensor], device: torch.device, reserved: int = 0) -> Iterator[None]:
-    """Keep a copy of each table that fits, so that `Rows.to` sends only an index into it."""
-    device, held = transfer.indexed(device), list(tables)  # held, so that no other table takes an id
-    with ExitStack() as stack:
-        for table in held:
-            if (key := (id(table), device)) not in _copies and fits(table.nbytes, device, reserved):
-                with suppress(torch.OutOfMemoryError):  # another process was quicker
-                    _copies[key] = table.to(device)  # this copy is waited for, so any stream may read it
-                    stack.callback(_copies.pop, key)
-        yield
+def copy_of(host: Array | Tensor, device: torch.device, reserved: int = 0) -> Tensor | None:
+    """Return the array on the device, or None if it has no room there beside `reserved` bytes.
+
+    All callers share one copy, which lasts as long as the array. The CPU needs none.
+    """
+    if not transfer.is_remote(device):
+        return transfer.as_tensor(host)
+    if (copy := existing_copy(host, device)) is None and fits(host.nbytes, device, reserved):
+        with suppress(torch.OutOfMemoryError):  # another process was quicker
+            copy = forced_copy(host, device)
+    return copy
 
 
-def copy_of(table: Tensor, device: torch.device) -> Tensor:
-    """Return the table's copy on the device, or else the table."""
-    return _copies.get((id(table), transfer.indexed(device)), table)
+def existing_copy(host: Array | Tensor, device: torch.device) -> Tensor | None:
+    return _copies.get((id(host), transfer.indexed(device)))
+
+
+def forced_copy(host: Array | Tensor, device: torch.device) -> Tensor:
+    """`copy_of` for a small array that the work cannot do without."""
+    if not transfer.is_remote(device):
+        return transfer.as_tensor(host)
+    if (key := (id(host), transfer.indexed(device))) not in _copies:
+        _copies[key] = transfer.as_tensor(host).to(device, copy=True)  # waited for, so any stream may read it
+        weakref.finalize(host, _copies.pop, key, None).atexit = False
+    return _copies[key]

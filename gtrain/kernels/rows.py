@@ -51,7 +51,8 @@ class Rows:
             return self
         if self.table.is_cpu and not transfer.is_remote(device):
             return self
-        table = resident.copy_of(self.table, device)
+        table = resident.existing_copy(self.table, device)
+        table = self.table if table is None else table
         if table.device != transfer.indexed(device):
             return Rows(transfer.send(table, device, self.index))
         rows = Rows(table, self.index)

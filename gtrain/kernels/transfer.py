@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -52,7 +53,7 @@ def indexed(device: torch.device) -> torch.device:
 
 def send(values: Array | Tensor, device: torch.device, rows: Array | None = None) -> Tensor:
     """Return `values`, or `values[rows]`, on the device. They may be changed as soon as this returns."""
-    source = _as_tensor(values)
+    source = as_tensor(values)
     if not source.is_cpu or not is_remote(device):
         return (source if rows is None else source.index_select(0, send(rows, source.device))).to(device)
     # CUDA copies in the background only from pinned memory. torch's allocator of it notes the copy's stream,
@@ -62,13 +63,21 @@ def send(values: Array | Tensor, device: torch.device, rows: Array | None = None
     if rows is None:
         pinned.copy_(source)
     else:
-        torch.index_select(source, 0, _as_tensor(rows), out=pinned)
+        torch.index_select(source, 0, as_tensor(rows), out=pinned)
     note([sent := _start_copy(pinned, device)])
     return sent
 
 
-def _as_tensor(values: Array | Tensor) -> Tensor:
-    return values if isinstance(values, Tensor) else torch.from_numpy(np.require(values, None, ["C", "W"]))
+def as_tensor(values: Array | Tensor) -> Tensor:
+    """Return a tensor that shares the array's memory, to be read only."""
+    if isinstance(values, Tensor):
+        return values
+    if values.flags.writeable or not values.size:
+        return torch.from_numpy(np.require(values, None, ["C", "W"]))
+    # torch warns of a read-only array, and a copy of a mapped one may not fit.
+    values = np.ascontiguousarray(values)
+    writable = values.__array_interface__ | {"data": (values.ctypes.data, False)}
+    return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=writable, owner=values)))
 
 
 def _start_copy(pinned: Tensor, device: torch.device) -> Tensor:

@@ -204,7 +204,7 @@ def _waiting_bytes(batch: Batch, device: torch.device) -> int:
         table = None if part.features is None else part.features.table
         if isinstance(table, SparseMatrix):
             arrays += [table.indptr, table.indices, table.values]
-        elif table is not None and resident.copy_of(table, device) is table:
+        elif table is not None and resident.existing_copy(table, device) is None:
             sent += len(part.members) * table.shape[1] * table.itemsize
     size = sum(array.nbytes for array in arrays if array is not None)
     return _COPIES_ON_A_DEVICE * size + sent if transfer.is_remote(device) else size

@@ -87,7 +87,6 @@ def test_only_an_index_is_sent_into_resident_features(monkeypatch, room, sent):
     with meta(monkeypatch, room), features_kept(graph, META), transfer.noting() as tensors:
         assert features.take(graph.splits["val"][:5]).to(META).dense().is_meta
     assert [tensor.shape for tensor in tensors] == sent
-    assert resident.copy_of(features.table, META) is features.table
 
 
 def test_memory_bounds_the_device(monkeypatch):
