@@ -60,6 +60,14 @@ def _integers(count: int) -> Array:
 
 
 @kernel
+def edges_into(indptr: Array, marked: Array) -> int:
+    count = 0
+    for node in range(len(marked)):
+        count += (indptr[node + 1] - indptr[node]) if marked[node] else 0
+    return count
+
+
+@kernel
 def running_edges(indptr: Array, nodes: Array) -> Array:
     """Return the number of edges into the first 0, 1, ... of `nodes`."""
     counts = np.zeros(len(nodes) + 1, np.int64)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,8 +18,8 @@ from gtrain.graph.graph import Graph
 from gtrain.graph.hops import full_block
 from gtrain.graph.locality import order_if_it_pays
 from gtrain.inference import tables
-from gtrain.inference.blocks import listed_block, running_edges, with_neighbours
-from gtrain.inference.needs import chunk_budget, needs
+from gtrain.inference.blocks import edges_into, listed_block, running_edges, with_neighbours
+from gtrain.inference.needs import USUAL_CHUNK, chunk_budget, needs
 from gtrain.inference.sources import Encoded, Source, Table
 from gtrain.kernels import backend, buffers, resident, transfer
 from gtrain.kernels.jit import Array
@@ -40,8 +41,9 @@ Fold = tuple[Array, Array | None]  # a mask over the asked nodes, and the labels
 class InferenceConfig(Settings):
     section: ClassVar[str] = "inference"
 
-    chunk_bytes: Bytes = ByteSize(32 << 20)
-    """Working memory for one chunk of exact inference, such as 64MiB. At most a sixteenth of `memory`."""
+    chunk_bytes: Bytes = ByteSize(USUAL_CHUNK)
+    """Working memory for one chunk of exact inference, such as 64MiB. At most a sixteenth of `memory`.
+    The default counts once for every two CPU threads."""
 
 
 class _Bound(Settings):
@@ -92,8 +94,9 @@ def split_pass(
         if len(passes) == 1:
             return run.table(stages, asked, passes[0][1]).whole(asked)
         out = tables.zeros(len(asked), width)
-        for mask, hidden in passes:
-            run.table(stages, asked[mask], hidden).copy_to(out, np.flatnonzero(mask), asked)
+        inputs = run.fold_inputs(stages, asked, [hidden for _, hidden in passes])
+        for (mask, hidden), first in zip(passes, inputs, strict=True):
+            run.table(stages, asked[mask], hidden, first).copy_to(out, np.flatnonzero(mask), asked)
     return out
 
 
@@ -122,11 +125,11 @@ class _Needed:
 
 def _needed(graph: Graph, layers: list[Layer], asked: Array) -> list[_Needed]:
     """Return what each table must hold, from the input to the last layer's."""
-    masks, degrees = [np.zeros(graph.num_nodes, bool)], np.diff(graph.indptr)
+    masks = [np.zeros(graph.num_nodes, bool)]
     masks[0][asked] = True
     for layer in reversed(layers):
         masks.insert(0, with_neighbours(graph, masks[0]) if layer.reads_edges else masks[0])
-    edges = [int(degrees.sum(where=mask)) for mask in masks]
+    edges = [edges_into(graph.indptr, mask) for mask in masks]
     widths = [layer.reads_edges * min(layer.inputs, layer.outputs) for layer in layers]
     order = order_if_it_pays(graph, zip(edges[1:], widths, strict=True))
     order = np.arange(graph.num_nodes, dtype=np.int32) if order is None else order
@@ -145,12 +148,42 @@ class _Pass:
     budget: int
     ranks: Ranks
 
-    def table(self, stages: list[Stage], asked: Array, hidden: Array | None) -> Table:
-        """Return the last stage's rows for the `asked` nodes."""
+    def fold_inputs(
+        self, stages: list[Stage], asked: Array, hidden: list[Array | None]
+    ) -> Iterator[Table | None]:
+        """Yield what the first layer's edges read, for each set of `hidden` labels in turn.
+
+        Folds differ only in the rows of some training nodes, so one table is made and those are rewritten.
+        """
+        if not stages or not (layer := stages[0].layer).reads_edges:
+            yield from [None] * len(hidden)
+            return
+        sources, destinations = _needed(self.graph, [stage.layer for stage in stages], asked)[:2]
+        table = self._readable(layer, Encoded(self.model, self.graph, hidden[0]), sources, destinations)
+        assert isinstance(table, Table), "with label inputs, the rows are never just the features"
+        yield table
+        for before, now in pairwise(hidden):
+            changed = np.concatenate([nodes for nodes in (before, now) if nodes is not None])
+            if len(changed := changed[np.isin(changed, sources.nodes, kind="table")]):
+                source = Encoded(self.model, self.graph, now)
+                fresh = (
+                    self._projected(layer, source, changed)
+                    if table.projected
+                    else self._stored(source, changed)
+                )
+                table.overwrite(changed, fresh.rows)
+            yield table
+
+    def table(
+        self, stages: list[Stage], asked: Array, hidden: Array | None, first: Table | None = None
+    ) -> Table:
+        """Return the last stage's rows for the `asked` nodes. `first` is from `fold_inputs`."""
         needed = _needed(self.graph, [stage.layer for stage in stages], asked)
         source: Source = Encoded(self.model, self.graph, hidden)
         for stage, following in zip(stages, [*stages[1:], None], strict=False):
-            read = self._readable(stage.layer, source, needed.pop(0), needed[0])
+            sources = needed.pop(0)
+            read = first or self._readable(stage.layer, source, sources, needed[0])
+            first = None
             source = source if stage.residual else read  # which frees a table that nothing reads any more
             # Rows that are only read through their projection are never stored.
             early = following and not following.residual and _projects(following.layer, *needed[:2])
@@ -161,16 +194,18 @@ class _Pass:
 
     def _readable(self, layer: Layer, source: Source, sources: _Needed, destinations: _Needed) -> Source:
         """Return what the layer's edges read. Many read one row, so each is worked out once, beforehand."""
-        nodes, device = sources.nodes, self.model.device
         if not layer.reads_edges or source.projected:
             return source
         if (isinstance(source, Encoded) and source.is_sparse) or _projects(layer, sources, destinations):
-            floats = max(source.floats, layer.outputs)
-            table = self._fill(nodes, floats, 0, lambda part: layer.project(source.take(part).to(device)))
-            return replace(table, projected=True)
+            return self._projected(layer, source, sources.nodes)
         if isinstance(source, Encoded) and not source.are_the_features:
-            return self._stored(source, nodes)
+            return self._stored(source, sources.nodes)
         return source
+
+    def _projected(self, layer: Layer, source: Source, nodes: Array) -> Table:
+        floats, device = max(source.floats, layer.outputs), self.model.device
+        table = self._fill(nodes, floats, 0, lambda part: layer.project(source.take(part).to(device)))
+        return replace(table, projected=True)
 
     def _stored(self, source: Encoded, nodes: Array) -> Table:
         floats = max(source.floats, self.model.encoder.width)

@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+import torch
+
 from gtrain import memory
 from gtrain.graph.graph import Graph
 from gtrain.inference.baselines import weight_bytes
 from gtrain.kernels import resident
 from gtrain.models.network import Network
 
+USUAL_CHUNK = 32 << 20  # bytes
+_THREADS_OF_A_CHUNK = 2
 _CHUNKS_IN_THE_BOUND = 16
 _COPIES_OF_A_CHUNK = 2  # reused buffers outlast their chunk
 _MOST_WORK_OF_A_BYTE = 32  # of tables and edges: a small graph does not fill a chunk
@@ -35,6 +39,8 @@ class Needs:
 
 def chunk_budget(chunk_bytes: int) -> int:
     """Chunks follow the bound, never the free memory: their size can change the last bits of a result."""
+    if chunk_bytes == USUAL_CHUNK:  # each chunk has serial steps, so many threads need larger ones
+        chunk_bytes *= max(1, torch.get_num_threads() // _THREADS_OF_A_CHUNK)
     bounds = memory.bound(), resident.bound()
     return min(chunk_bytes, *(bound // _CHUNKS_IN_THE_BOUND for bound in bounds if bound is not None))
 
@@ -71,6 +77,9 @@ def _of_a_pass(model: Network, graph: Graph) -> int:
         inputs + outputs * (3 if not inputs or stage.layer.projects_first(*sizes) else 1)
         for stage, (inputs, outputs) in zip(stages, pairwise(widths), strict=True)
     ]
+    if model.config.label_inputs:  # the folds share the first layer's input, and rewrite rows of it
+        shared = max(widths[0], held[0] - widths[0] - widths[1])
+        held = [max(held[0], 2 * shared), *(floats + shared for floats in held[1:])]
     return 4 * (graph.num_nodes * max(held) + graph.target.count * widths[-1])
 
 

@@ -9,11 +9,13 @@ from torch import Tensor
 from gtrain.graph.batch import Inputs
 from gtrain.graph.graph import Graph
 from gtrain.graph.locality import places_of
+from gtrain.graph.pieces import pieces_of
 from gtrain.inference import tables
 from gtrain.inference.blocks import looked_up
 from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
+from gtrain.kernels.transfer import send
 from gtrain.models.network import Network
 
 
@@ -48,6 +50,12 @@ class Table:
     def copy_to(self, out: Tensor, rows: Array, nodes: Array) -> Tensor:
         """Set `out[rows]` to the rows of `nodes[rows]`."""
         return tables.put(out, rows, lambda some: self.take(nodes[some]).dense().cpu())
+
+    def overwrite(self, nodes: Array, rows: Tensor) -> None:
+        """Replace the rows of the distinct `nodes`."""
+        device, index = self.rows.device, self._index(nodes)
+        for span in pieces_of(rows):
+            self.rows.index_copy_(0, send(index[span], device).long(), rows[span].to(device))
 
     def _index(self, nodes: Array) -> Array:
         return nodes if self.places is None else looked_up(self.places, nodes)

@@ -12,7 +12,7 @@ from gtrain.inference import chunked
 from gtrain.inference.blocks import listed_block
 from gtrain.inference.sampled import sampled_pass
 from gtrain.kernels import backend, buffers
-from gtrain.models import build_model
+from gtrain.models import build_model, label_inputs
 from gtrain.models.registry import LAYERS
 from gtrain.training.trainer import Trainer
 from tests.graphs import plain_graph, typed_graph
@@ -170,3 +170,18 @@ def test_another_graph_is_refused():
         chunked_pass(build_model(plain_graph()), plain_graph(width=9))
     with pytest.raises(InputError, match="embeddings for 20 nodes of the type 'author'"):
         chunked_pass(build_model(typed_graph()), typed_graph(papers=60))
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("kind", ["plain", "sparse", "typed"])
+@pytest.mark.parametrize("residual", [False, True])
+def test_folds_that_share_their_input_equal_a_pass_each(name, kind, residual):
+    graph = GRAPHS[kind](0)
+    model = scrambled(build_model(graph, name=name, hidden=8, heads=2, label_inputs=True, residual=residual))
+    nodes = np.arange(graph.target.count)
+    alone = torch.empty(len(nodes), 3)
+    for mask, _ in label_inputs.folds(graph, nodes):
+        alone[mask] = chunked_pass(model, graph, nodes[mask])
+    close(chunked_pass(model, graph, chunk_bytes=5000), alone)
+    few = [*graph.splits["train"][:3], graph.splits["val"][0]]
+    close(chunked_pass(model, graph, few), alone[few])

@@ -139,3 +139,10 @@ def test_a_chunk_takes_at_most_a_sixteenth_of_the_bound(bounded):
         assert [chunk_budget(size * MIB) for size in (4, 4096)] == [4 * MIB, 10 * MIB]
     with bounded(None):
         assert chunk_budget(4096 * MIB) == 4096 * MIB
+
+
+def test_only_the_default_chunk_grows_with_the_threads(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
+    assert [chunk_budget(size * MIB) for size in (32, 64)] == [256 * MIB, 64 * MIB]
+    with memory.bounded(1600 * MIB):
+        assert chunk_budget(32 * MIB) == 100 * MIB
