@@ -52,6 +52,7 @@ class RawGraph:
     classes: Sequence[str] | None = None  # where given, labels are positions in it
     target: str = PLAIN_TYPE
     times: Any = None  # of the target nodes, where they are to be split by time
+    readings: Mapping[str, Any] = field(default_factory=dict)  # how its tables were read, as plain data
 
 
 def target_of(raw: RawGraph) -> Nodes:

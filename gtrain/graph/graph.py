@@ -53,7 +53,8 @@ class Graph:
     classes: tuple[str, ...]
     splits: Mapping[str, Array]  # sorted int32, labelled nodes only, disjoint
     directed: bool  # False: every edge has a partner that runs the other way
-    options: Mapping[str, Any] = field(default_factory=dict)  # the `data.*` keys that it was read with
+    # The `data.*` keys that it was read with and, as "readings", what was worked out about its tables.
+    options: Mapping[str, Any] = field(default_factory=dict)
     trained_outputs: int | None = None  # set where the graph is lined up with a trained model
 
     def __repr__(self) -> str:
@@ -89,7 +90,7 @@ class Graph:
 
     @cached_property
     def num_outputs(self) -> int:
-        """The width of a model's output. A class that only test nodes have must not shape the model."""
+        """How many of the first `classes` have logits. A class that only test nodes have comes after them."""
         if self.trained_outputs is not None:
             return self.trained_outputs
         if self.multi_label:

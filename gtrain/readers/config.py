@@ -165,4 +165,9 @@ class LabelsOptional(DataConfig):
 
 
 class ForPrediction(LabelsOptional):
+    """For later data. Its two further fields come from the run's schema, and are no keys of the user's."""
+
     for_training: ClassVar[bool] = False
+
+    readings: dict[str, Any] | None = None
+    trained_classes: tuple[str, ...] = ()

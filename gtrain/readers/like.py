@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 from gtrain.readers.columns import features
-from gtrain.readers.columns.column import loose, some
+from gtrain.readers.columns.column import some
 from gtrain.readers.columns.encoders import ENCODERS
 from gtrain.readers.columns.matrices import side_by_side
 from gtrain.readers.config import FILE_KEYS, ForPrediction
@@ -33,6 +33,7 @@ from gtrain.readers.prepare import extracted
 from gtrain.readers.schema import Schema, TypeSchema
 from gtrain.readers.sources import read_source
 from gtrain.readers.tables.bins import EdgeBins
+from gtrain.readers.tables.classes import as_trained
 from gtrain.readers.tables.sources import WORKBOOKS, sheet_names, split_sheet
 from gtrain.readers.tables.table import find_name
 
@@ -52,7 +53,7 @@ def load_like(schema: Schema, data: Any, **options: Any) -> Aligned:
 
     Labels are optional, and new classes follow the trained ones. No split is drawn.
     """
-    config = ForPrediction(**_saved_keys(schema, data, options) | options)
+    config = ForPrediction(**_saved_keys(schema, data, options) | options, trained_classes=schema.classes)
     if config.directed != schema.directed:
         raise InputError(
             f"The model was trained with data.directed={str(schema.directed).lower()}. Keep it so."
@@ -76,7 +77,8 @@ def load_like(schema: Schema, data: Any, **options: Any) -> Aligned:
         graph = _build(
             _taken_apart(found) if isinstance(found, Graph) else found, schema, read_with, fallbacks
         )
-    graph = replace(graph, options=config.changed(), trained_outputs=schema.outputs)
+    keys = config.model_dump(exclude_defaults=True, exclude={"trained_classes"})
+    graph = replace(graph, options=keys, trained_outputs=schema.outputs)
     rows = [saved.rows_of(own) for saved, own in zip(schema.node_types, graph.node_types, strict=True)]
     return Aligned(graph, dict(+fallbacks), rows)
 
@@ -106,13 +108,26 @@ def _has_sheet(path: Path, sheet: str) -> bool:
 def _check_built_alike(graph: Graph, schema: Schema) -> None:
     saved = {node_type.name: node_type.encoders for node_type in schema.node_types}
     saved[graph.target.name] = schema.node_types[0].encoders
-    other = any(t.encoders and t.encoders != saved.get(t.name, t.encoders) for t in graph.node_types)
+    other = any(
+        t.encoders and _fitted(t.encoders) != _fitted(saved.get(t.name, t.encoders)) for t in graph.node_types
+    )
+    marks = [_weight_marks(whole.options) for whole in (graph, schema)]
+    other = other or (all(marks) and not marks[0] <= marks[1])
     if other or graph.directed != schema.directed:
         what = "has its columns encoded in another way" if other else "differs in data.directed"
         raise InputError(
             f"This store or Graph {what} than the training data. "
             "Give the files that it was made from, or make it with gtrain import --like RUN."
         )
+
+
+def _fitted(encoders: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Return the encoders without how the numbers were written, which format 1 did not keep."""
+    return [{key: value for key, value in e.items() if key not in ("decimal", "unit")} for e in encoders]
+
+
+def _weight_marks(options: Mapping[str, Any]) -> set[str]:
+    return {reading["decimal"] for reading in options.get("readings", {}).values() if "decimal" in reading}
 
 
 def _has_layout(graph: Graph, schema: Schema) -> bool:
@@ -178,7 +193,7 @@ def _encoded(nodes: Nodes, saved: TypeSchema | None, config: Any, fallbacks: Fal
         matrix, counts = features.encode(
             matrix, ENCODERS.validate_python(saved.encoders), config, saved.width
         )
-        fallbacks.update({f"unseen values in {column!r}": count for column, count in counts.items()})
+        fallbacks.update(counts)
     what = f"The features of {nodes.name!r}"
     precision = None if saved.features == "sparse" else config.feature_precision
     rows = _shaped(None if matrix is None else to_features(matrix, what, precision), nodes.count, saved)
@@ -208,6 +223,7 @@ def _shaped(rows: Rows | None, count: int, saved: TypeSchema) -> Rows | None:
 
 def _edges(raw: RawGraph, schema: Schema, fallbacks: Fallbacks) -> list[Edges]:
     found, edges = {(e.name, e.src_type, e.dst_type): e for e in raw.edges}, []
+    ignored = sum(len(e.src) for e in raw.edges if e.weight is not None)
     for relation in schema.relations:
         if not relation.reverse:
             key = relation.name, schema.node_types[relation.src].name, schema.node_types[relation.dst].name
@@ -223,16 +239,11 @@ def _edges(raw: RawGraph, schema: Schema, fallbacks: Fallbacks) -> list[Edges]:
         )
     if schema.weighted and all(e.weight is None for e in edges):
         fallbacks["edges without a weight, taken as 1"] += sum(len(e.src) for e in edges)
+    if not schema.weighted:
+        fallbacks["edge weights, left out as training had none"] += ignored
     for unseen in found.values():
         fallbacks[f"edges of the unseen relation {unseen.name!r}, left out"] += len(unseen.src)
     return edges
-
-
-def _as_trained(classes: tuple[str, ...], trained: tuple[str, ...]) -> tuple[str, ...]:
-    """A frame's true is True in its CSV, and TRUE once a spreadsheet has saved that."""
-    counts = Counter(map(loose, trained))
-    spellings = {loose(name): name for name in trained if counts[loose(name)] == 1}
-    return tuple(spellings.get(loose(name), name) for name in classes)
 
 
 def _labels(
@@ -240,7 +251,7 @@ def _labels(
 ) -> tuple[Array, tuple[str, ...]]:
     if classes == schema.classes and (labels.ndim == 2) == schema.multi_label:
         return labels, classes
-    classes = _as_trained(classes, schema.classes)
+    classes = tuple(as_trained(classes, schema.classes))
     names = tuple(dict.fromkeys([*schema.classes, *classes]))
     places = {name: number for number, name in enumerate(names)}
     numbers = np.array([*(places[name] for name in classes), -1])

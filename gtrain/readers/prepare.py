@@ -20,6 +20,7 @@ from gtrain.kernels.jit import Array
 from gtrain.readers.columns import features
 from gtrain.readers.config import DataConfig
 from gtrain.readers.needs import check_memory, memory_to_build
+from gtrain.readers.summary import unreached_labels
 
 log = logging.getLogger("gtrain")
 
@@ -33,7 +34,11 @@ def prepare(raw: RawGraph, config: DataConfig, store: Path | None = None) -> Gra
         raw = extracted(replace(raw, nodes=[with_rows(n, config.feature_precision) for n in nodes]), config)
         if store is not None:
             check_room_for(raw, store, directed=config.directed)
-        return replace(build_graph(raw, directed=config.directed), options=config.changed())
+        options = config.changed() | ({"readings": raw.readings} if raw.readings else {})
+        graph = replace(build_graph(raw, directed=config.directed), options=options)
+    if config.needs_labels and (warning := unreached_labels(graph)):  # `inspect` has it from the summary
+        log.warning(warning)
+    return graph
 
 
 def _with_splits(raw: RawGraph, config: DataConfig) -> RawGraph:

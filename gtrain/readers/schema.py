@@ -13,8 +13,10 @@ from gtrain.graph.ids import Ids
 from gtrain.graph.store import describe
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.encoders import ENCODERS
+from gtrain.readers.tables.readings import READINGS
 
-FORMAT, FOLDER, MANIFEST = 1, "schema", "schema.json"
+# Format 2 added how numbers are written (in the encoders) and how tables are read (in the options).
+FORMAT, FOLDER, MANIFEST = 2, "schema", "schema.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,7 @@ class Schema:
     multi_label: bool
     directed: bool
     weighted: bool
-    options: Mapping[str, Any]  # the `data.*` keys that were set
+    options: Mapping[str, Any]  # the `data.*` keys that were set, and the readings of the tables
     _told: Mapping[str, Any]
 
     @classmethod
@@ -67,6 +69,7 @@ class Schema:
             ]
             for about in told["node_types"]:
                 ENCODERS.validate_python(about["encoders"])
+            READINGS.validate_python(told["options"].get("readings", {}))
             return cls._from(told, ids)
 
     def save(self, run: Path) -> None:

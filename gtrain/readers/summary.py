@@ -12,6 +12,8 @@ from gtrain.kernels.jit import Array, kernel
 from gtrain.kernels.sparse import SparseMatrix
 from gtrain.readers.columns.column import some
 
+_NO_ACCIDENT = 10  # nodes of a split, none of which has an incoming edge
+
 
 def summarise(graph: Graph) -> dict[str, Any]:
     """Edges count as layers see them: repeats merged and, unless the graph is directed, both ways."""
@@ -109,6 +111,39 @@ def _mark_touched(indptr: Array, indices: Array, touched: Array) -> int:
     return loops
 
 
+def unreached_labels(graph: Graph) -> str | None:
+    """Return a warning if the edges bring the labelled nodes, or those of one split, no message."""
+    unreached = [
+        name for name, nodes in graph.splits.items() if len(nodes) and not _any_reached(graph, nodes)
+    ]
+    if not unreached or not graph.num_edges:
+        return None
+    if len(unreached) == sum(len(nodes) > 0 for nodes in graph.splits.values()):
+        which = "labelled node"
+    elif large := [name for name in unreached if len(graph.splits[name]) >= _NO_ACCIDENT]:
+        which = f"node of the {large[0]} split"
+    else:
+        return None
+    way_out = (
+        "Messages follow edges from source to destination: leave data.directed out, or swap the two ends."
+        if graph.directed
+        else "Do the edges name the same ids as the labels?"
+    )
+    return f"No edge leads into any {which} from another node, so the edges cannot help there. {way_out}"
+
+
+def _any_reached(graph: Graph, nodes: Array) -> bool:
+    for part in pieces_of(nodes):
+        own = nodes[part]
+        starts, stops = graph.indptr[own], graph.indptr[own + 1]
+        linked = stops > starts
+        # A row is sorted, so one that starts and ends with its own node holds only self-loops.
+        for ends in (starts[linked], stops[linked] - 1):
+            if (graph.indices[ends] != own[linked]).any():
+                return True
+    return False
+
+
 def _suspicions(graph: Graph, summary: dict[str, Any], touched: Array) -> Iterator[str]:
     target, labelled = graph.target, summary["labelled"]
     if (alone := np.count_nonzero(~touched[: target.count])) > target.count / 20:
@@ -128,6 +163,8 @@ def _suspicions(graph: Graph, summary: dict[str, Any], touched: Array) -> Iterat
             "--label names the column, and data.label_predicate the relation."
         )
         return
+    if warning := unreached_labels(graph):
+        yield warning
     for name, nodes in graph.splits.items():
         if not len(nodes):
             yield f"The {name} split has no labelled node."

@@ -78,7 +78,7 @@ def test_a_text_model_encodes_text(monkeypatch):
     )
     assert features_of(graph_with(TEXTS, text_model="m"))[:, 0].tolist() == list(map(len, TEXTS))
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    with pytest.raises(InputError, match="extra 'text'"):
+    with pytest.raises(InputError, match="library sentence-transformers"):
         graph_with(TEXTS, text_model="m")
 
 

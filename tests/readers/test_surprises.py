@@ -45,8 +45,10 @@ def test_two_columns_that_may_be_the_ids(tmp_path):
 
 def test_a_first_column_that_no_edge_names():
     nodes = NODES.rename(columns={"id": "member"}).assign(name=[f"n{n}" for n in range(COUNT)]).iloc[:, ::-1]
+    with pytest.raises(InputError, match="--id member"):
+        load_graph(frames(nodes, edges := EDGES.set_axis(["a", "b"], axis=1).assign(note="x")))
     with pytest.raises(InputError, match="no column holds the ids in the column 'name'"):
-        load_graph(frames(nodes, EDGES.set_axis(["a", "b"], axis=1).assign(note="x")))
+        load_graph(frames(nodes.drop(columns="member"), edges))
 
 
 @pytest.mark.parametrize("middle", [["2024-01-05", "2024-02-06", "2024-03-07"], [0.5, 99.0, 1.25]])

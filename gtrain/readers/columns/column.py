@@ -13,11 +13,14 @@ import pyarrow.compute as pc
 
 from gtrain.errors import InputError
 from gtrain.graph.ids import IndexedIds
-from gtrain.graph.runs import bytes_of, changed, offsets_of, runs, taken
+from gtrain.graph.runs import bytes_of, changed, is_one_run, offsets_of, runs, taken
 from gtrain.kernels.jit import Array
 
 TEXT = pa.large_string()
 _EXACT_FLOATS = 2**53
+_SPACING = re.compile(r"[\s_-]+")
+_NUMERAL = re.compile(r"([+-]?)0*(\d+)(?:[.,](\d+))?", re.ASCII)
+_THOUSANDS = re.compile(r"(?<=\d)[.,' ](?=\d{3}\b)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +111,16 @@ def some(names: Iterable[str], most: int = 8) -> str:
 
 def loose(name: str) -> str:
     """Return a name as it is compared: without letter case, stray spaces or fancy forms of letters."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+    if not name.isascii():
+        name = "".join(c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
+    return _SPACING.sub("_", name.strip().casefold())
+
+
+def spelling_key(name: str) -> str:
+    """Return what the spellings of one class share: `Spam` and `spam`, or `1`, `01` and `1.0`."""
+    if not (number := _NUMERAL.fullmatch(name)):
+        return loose(name)
+    return f"{number[1].strip('+')}{number[2]}.{(number[3] or '').rstrip('0')}"
 
 
 def in_words(name: str) -> str:
@@ -117,11 +129,12 @@ def in_words(name: str) -> str:
 
 
 def lookalikes(names: Iterable[str]) -> tuple[str, str] | None:
-    """Return two names that differ only in letter case, spacing, the form of letters or a full stop."""
+    """Return two names that differ only in spelling, a full stop or the marks between thousands."""
     first: dict[str, str] = {}
     for name in names:
-        if (other := first.setdefault(loose(name).rstrip("."), name)) != name:
-            return other, name
+        for key in (spelling_key(name.rstrip(".")), spelling_key(_THOUSANDS.sub("", name).rstrip("."))):
+            if (other := first.setdefault(key, name)) != name:
+                return other, name
     return None
 
 
@@ -181,6 +194,10 @@ def _may_be_padded(texts: Any) -> bool:
 
 def distinct(texts: Any) -> tuple[Any, Array]:
     """Return the different texts, and each cell's position among them, or -1 where it is empty."""
+    if is_one_run(texts):
+        encoded = texts.dictionary_encode()
+        codes = encoded.indices.fill_null(-1) if texts.null_count else encoded.indices
+        return encoded.dictionary, to_array(codes)
     known, codes = IndexedIds(), np.empty(len(texts), np.int32)
     for run in runs(texts):
         encoded = texts[run].dictionary_encode()

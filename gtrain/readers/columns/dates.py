@@ -7,12 +7,15 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 
+from gtrain.errors import InputError
 from gtrain.graph.ids import Ids
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import Column, distinct, to_array
-from gtrain.readers.columns.numbers import is_missing
+from gtrain.readers.columns.numbers import is_missing, is_number, read_numbers
 
 _DAY = 86_400
+SERIALS = 3_654, 73_051  # 1910 to 2100
+_SERIAL_OF_1970 = 25_569
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
@@ -33,6 +36,19 @@ def is_temporal(column: Column) -> bool:
     return pa.types.is_timestamp(column.values.type) or pa.types.is_date(column.values.type)
 
 
+def read_serials(column: Column) -> Array | None:
+    """Return the numbers, if all could be dates as spreadsheets count them: days since 1900."""
+    first = column.values[:100].drop_null()[:1]
+    if column.is_list or (len(first) and not is_number(str(first[0]))):
+        return None
+    try:
+        numbers = read_numbers(column, None)
+    except InputError:
+        return None
+    known = numbers[~np.isnan(numbers)]
+    return numbers if len(known) and SERIALS[0] <= known.min() and known.max() < SERIALS[1] else None
+
+
 def read_dates(
     column: Column, day_first: bool | None, way_out: str = "Correct it."
 ) -> tuple[Array, bool | None]:
@@ -40,6 +56,8 @@ def read_dates(
     if is_temporal(column):
         stamps = column.values.cast(pa.timestamp("s", getattr(column.values.type, "tz", None)), safe=False)
         return to_array(stamps.cast(pa.int64())) / _DAY, None
+    if (serials := read_serials(column)) is not None:
+        return serials - _SERIAL_OF_1970, day_first
     texts, codes = distinct(column.text())
     orders = (True, False) if day_first is None else (day_first,)
     read = {order: np.fromiter(_all_seconds(Ids(texts), order), float, len(texts)) for order in orders}

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
+import pyarrow.compute as pc
 import scipy.sparse
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
@@ -12,10 +13,10 @@ from gtrain.errors import InputError
 from gtrain.graph.ids import Ids
 from gtrain.graph.runs import even_runs
 from gtrain.kernels.jit import Array
-from gtrain.readers.columns import tokens
-from gtrain.readers.columns.column import Column, tidy
+from gtrain.readers.columns import tokens, vectors
+from gtrain.readers.columns.column import TEXT, Column
 from gtrain.readers.columns.dates import read_dates
-from gtrain.readers.columns.numbers import read_numbers
+from gtrain.readers.columns.numbers import read_marked
 from gtrain.readers.config import DataConfig
 
 _HEAVY_TAIL = 10  # standard deviations; a column that reaches further is compressed
@@ -26,7 +27,7 @@ class Encoded(NamedTuple):
     """A run of cells. An encoder yields at least one."""
 
     matrix: Any  # a dense or scipy matrix, with a row a cell
-    fallbacks: int = 0  # values of a sort that the encoder was not fitted on
+    fallbacks: int = 0  # unseen values or, among numbers, gaps that the encoder was not fitted on
 
 
 def _way_out(column: Column) -> str:
@@ -49,7 +50,7 @@ class Scale(_Frozen):
     def fit(cls, numbers: Array) -> Self:
         known = np.sort(numbers[~np.isnan(numbers)])  # sorted, so that the order of rows cannot move a sum
         marks_gaps, squeeze = len(known) < len(numbers), None
-        if np.isin(known, (0, 1)).all():  # a rare flag would become huge
+        if ((known == 0) | (known == 1)).all():  # a rare flag would become huge
             return cls(marks_gaps=marks_gaps)
         if np.abs(known - known.mean()).max() > _HEAVY_TAIL * known.std():
             centre = float(np.median(known))
@@ -69,17 +70,23 @@ class Scale(_Frozen):
 
 
 class Number(_Frozen):
+    """A standardised number, with the decimal mark and the unit that the training data showed."""
+
     kind: Literal["number"] = "number"
     column: str
     scale: Scale
+    decimal: str | None = None
+    unit: str | None = None
 
     @classmethod
     def fit(cls, column: Column, cells: Array, config: DataConfig) -> Self:
-        numbers = read_numbers(column, config.decimal, _way_out(column))
-        return cls(column=column.name, scale=Scale.fit(numbers[cells]))
+        numbers, decimal = read_marked(column, config.decimal, units := set[str](), _way_out(column))
+        scale = Scale.fit(numbers[cells])
+        return cls(column=column.name, scale=scale, decimal=decimal, unit=min(units, default=None))
 
     def encode(self, column: Column, config: DataConfig) -> Iterator[Encoded]:
-        numbers = read_numbers(column, config.decimal, _way_out(column))
+        units = {self.unit} if self.unit else set()
+        numbers, _ = read_marked(column, config.decimal, units, "Correct it.", self.decimal)
         return (self.scale.encode(numbers[run]) for run in even_runs(len(numbers), 16))
 
 
@@ -154,24 +161,40 @@ class Vector(_Frozen):
     column: str
     length: int
     separator: str
+    decimal: str | None = None
 
     @classmethod
     def fit(cls, column: Column, cells: Array, config: DataConfig) -> Self:
-        separator = tokens.separator_of(fitted := column.take(cells))
-        found = (tokens.items(run, separator).cells for run in fitted.runs())
-        length = next((np.count_nonzero(items == items[0]) for items in found if len(items)), 0)
-        return cls(column=column.name, length=int(length), separator=separator)
+        fitted = column.take(cells)
+        separator = vectors.separator_of(fitted)
+        first = fitted.first_filled(1000)
+        lengths = [np.bincount(vectors.items(run, separator).cells) for run in first.runs()]
+        commas = separator != "," and pc.any(pc.match_substring_regex(column.text(), r"\d,\d")).as_py()
+        return cls(
+            column=column.name,
+            length=vectors.usual_length(np.concatenate(lengths)),
+            separator=separator,
+            decimal=(config.decimal or "comma") if commas else "point",
+        )
 
     def encode(self, column: Column, config: DataConfig) -> Iterator[Encoded]:
         for rows in even_runs(len(column), 4 * self.length):  # an empty cell becomes a whole row too
-            yield from map(self._encoded, column.cut(rows).runs())
+            yield from (self._encoded(run, config) for run in column.cut(rows).runs())
 
-    def _encoded(self, column: Column) -> Encoded:
-        values, cells = tokens.flat(column.values) if column.is_list else tokens.items(column, self.separator)
+    def _encoded(self, column: Column, config: DataConfig) -> Encoded:
+        values, cells = vectors.items(column, self.separator)
+        if values.type == TEXT and (cut := max(pc.index(values, dots).as_py() for dots in ("...", "…"))) >= 0:
+            raise column.fail(
+                cells[cut], "is cut short by '...'. Save every number: call .tolist() first, or use Parquet."
+            )
         lengths = np.bincount(cells, minlength=len(column))
         if len(bad := np.flatnonzero((lengths != self.length) & (lengths > 0))):
-            raise column.fail(bad[0], f"has {lengths[bad[0]]} numbers, not {self.length}. Correct it.")
-        numbers = read_numbers(Column(column.name, tidy(values), column.source, column.rows[cells]), "point")
+            way_out = f", or set {column.set_kind('list')} (or skip)" if config.for_training else ""
+            raise column.fail(
+                bad[0], f"has {lengths[bad[0]]} numbers, not {self.length}. Correct it{way_out}."
+            )
+        items = Column(column.name, values, column.source, column.rows[cells])
+        numbers, _ = read_marked(items, None, set(), "Correct it.", self.decimal or "point")
         matrix = np.zeros((len(column), self.length), np.float32)
         matrix[lengths > 0] = np.nan_to_num(numbers).reshape(np.count_nonzero(lengths), self.length)
         return Encoded(matrix, int((lengths == 0).sum() + np.isnan(numbers).sum()))
@@ -211,9 +234,7 @@ class TextModel(_Frozen):
         try:
             from sentence_transformers import SentenceTransformer
         except ImportError:
-            raise InputError(
-                "data.text_model needs sentence-transformers. Install gtrain's extra 'text'."
-            ) from None
+            raise InputError("data.text_model needs the library sentence-transformers. Install it.") from None
         name = config.text_model or self.model
         try:
             model = SentenceTransformer(name)

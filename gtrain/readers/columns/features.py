@@ -15,7 +15,7 @@ from gtrain.graph.shelf import Shelf
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import Column, loose, some
 from gtrain.readers.columns.encoders import KINDS, Encoded, Encoder, Number, TextModel
-from gtrain.readers.columns.kinds import infer_kind
+from gtrain.readers.columns.kinds import infer_kind, warn_of_serial_dates
 from gtrain.readers.columns.leaks import warn_of_leak
 from gtrain.readers.columns.matrices import side_by_side, stacked
 from gtrain.readers.config import DataConfig
@@ -40,7 +40,7 @@ class Columns:
 
 class Features(NamedTuple):
     matrix: Any
-    fallbacks: dict[str, int]  # by column
+    fallbacks: dict[str, int]  # what the encoders have not met, and how often
 
 
 def fit(found: Columns, cells: Array, config: DataConfig) -> list[Encoder]:
@@ -52,6 +52,8 @@ def fit(found: Columns, cells: Array, config: DataConfig) -> list[Encoder]:
             kind = infer_kind(column.take(cells))
             if kind == "constant" and not column.filled[cells].all():  # a mark that some cells have
                 kind = "category"
+            elif kind == "number":
+                warn_of_serial_dates(column)
         if kind in KINDS:
             encoder = TextModel if kind == "text" and config.text_model else KINDS[kind]
             encoders.append(encoder.fit(column, cells, config))
@@ -72,7 +74,8 @@ def encode(
     found: Columns, encoders: Sequence[Encoder], config: DataConfig, width: int | None = None
 ) -> Features:
     """`width` is that of the features which a model was trained with."""
-    loosely = {loose(name): column for name, column in found.columns.items()}
+    loosely = {loose(name): name for name in found.columns}
+    unused = dict.fromkeys(found.columns)
     parts, fallbacks, shelf = [], Counter[str](), Shelf()
 
     def counted(name: str, runs: Iterable[Encoded]) -> Iterator[Any]:
@@ -81,22 +84,29 @@ def encode(
             yield run.matrix
 
     for encoder in encoders:
-        column = found.columns.get(encoder.column, loosely.get(loose(encoder.column)))
-        if column is None:
+        name = encoder.column if encoder.column in found.columns else loosely.get(loose(encoder.column))
+        if name is None:
             raise InputError(
                 f"{found.source} has no column {encoder.column!r}, which the model was trained with. "
                 "Add it; its cells may be empty."
             )
-        matrix = stacked(counted(encoder.column, encoder.encode(column, config)), len(column), shelf)
+        column = found.columns[name]
+        unused.pop(name, None)
+        what = "unseen values" if encoder.kind in ("category", "list") else "gaps"
+        matrix = stacked(
+            counted(f"{what} in {encoder.column!r}", encoder.encode(column, config)), len(column), shelf
+        )
         if isinstance(encoder, Number) and not config.for_training:
             _warn_of_other_scale(column, encoder, matrix[column.filled, 0])
         parts.append(matrix)
+    if unused and not config.for_training:
+        log.info(f"{found.source}: the model was not trained with {some(unused)}, which it does not use.")
     left = None if width is None else width - sum(part.shape[1] for part in parts)
     if (matrix := found.matrix) is not None and left != 0:
         if found.indexed and left is not None:
             matrix = matrix.copy()
             matrix.resize(matrix.shape[0], left)
-            fallbacks["feature indices"] = found.matrix.nnz - matrix.nnz
+            fallbacks["unseen values in 'feature indices'"] = found.matrix.nnz - matrix.nnz
         parts.append(matrix)
     return Features(_join(parts, found.source), fallbacks)
 

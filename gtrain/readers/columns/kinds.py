@@ -1,56 +1,87 @@
-"""What kind of feature a column holds, judged from its name and its values."""
+"""What kind of feature a column holds, judged from its values. Its name decides only what they cannot."""
 
 import logging
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gtrain.graph.ids import IndexedIds
-from gtrain.readers.columns import tokens
-from gtrain.readers.columns.column import Column, distinct, in_words, quoted
-from gtrain.readers.columns.dates import is_date, is_temporal
-from gtrain.readers.columns.numbers import has_fractions, is_missing, is_number, unit_of
+from gtrain.readers.columns import tokens, vectors
+from gtrain.readers.columns.column import TEXT, Column, distinct, in_words, quoted
+from gtrain.readers.columns.dates import SERIALS, is_date, is_temporal, read_serials
+from gtrain.readers.columns.numbers import is_missing, is_number, plain_numbers, unit_of
+from gtrain.readers.columns.titles import title_of
 
 log = logging.getLogger("gtrain")
 
 # Why a column is left out. These stand where a kind would.
 EMPTY, CONSTANT, IDENTIFIER = "empty", "constant", "like an identifier"
-_KEY_NAME = re.compile(r"(^|_)(id|uuid|guid|key|index|idx|url|uri)$|^unnamed:")
+_KEY_NAME = re.compile(r"(^|_)(id|uuid|guid|key|idx|url|uri)$|^index$|^unnamed:")
+_LIST_NAME = re.compile(r"(^|_)(ids|indices|indexes|tags|items|codes|keys|tokens|words|categories)$")
+_DATE_NAME = re.compile(r"date|datum|(^|_)(time|timestamp|day|dob|born|since|at|on|start|end|when)$|..ed$")
 _CODE_NAME = re.compile(r"(^|_)(zip(_?code)?|post(al)?_?code|(tele)?phone|tel|fax)(_(no|nr|number))?\.?$")
+_CODE = re.compile(r"(?=.*\d)[\w+(][\w ()/.-]{3,}")
+_SEVERAL = re.compile(r"\d.*[\s,;|].*\d|[\[({].*\d", re.DOTALL)
 _SAMPLE = 1000  # different values that are parsed to judge a column
+_RECENT = 32_874, 49_310  # 1990 to 2035, as a spreadsheet counts days
 _ENOUGH = 20  # cells, below which distinct values say nothing
 _MOSTLY = 0.9
 
 
 def infer_kind(column: Column) -> str:
-    column = column.take(np.flatnonzero(column.filled))
+    if column.values.null_count:
+        column = column.take(np.flatnonzero(column.filled))
     if not len(column):
         return EMPTY
+    title = title_of(column.name)
+    name = in_words(title.name)
     if column.is_list:
-        return _list_kind(column)
-    values = column.values if pa.types.is_floating(column.values.type) else column.text()
-    if pc.all(pc.equal(values, values[0])).as_py():
+        return _vector_kind(column.take(np.arange(min(len(column), _SAMPLE))), name) or "list"
+    numbers = None if is_temporal(column) else plain_numbers(column.values)
+    if numbers is not None and numbers.min() < numbers.max() and (numbers > np.floor(numbers)).any():
+        return "number"
+    values, _ = distinct(column.text())
+    if len(values) == 1:
         return CONSTANT
     if is_temporal(column):
         return "date"
-    is_code = _KEY_NAME.search(name := in_words(column.name)) or _CODE_NAME.search(name)
-    if not is_code and has_fractions(values):
-        return "number"
-    values, _ = distinct(column.text())
     unique = len(values) > _MOSTLY * len(column)
-    if is_code:
-        return IDENTIFIER if unique else "category"
     # In order, so that the order of rows plays no part.
     chosen = values.take(pc.sort_indices(values)[:: 1 + len(values) // _SAMPLE])
     sample = [text for text in chosen.to_pylist() if not is_missing(text)]
     if not sample:
         return EMPTY
-    if _share(sample, is_date) >= _MOSTLY:
+    if numbers is None and _share(sample, is_date) >= _MOSTLY:
         return "date"
-    return _number_kind(column, sample, unique) or _text_kind(column, sample, len(values))
+    if _is_code(name, sample):
+        return IDENTIFIER if unique else "category"
+    if not title.is_array and (kind := _number_kind(column, sample, unique)):
+        return kind
+    if _share(sample, _SEVERAL.search) > 0.5:
+        cells = replace(column, values=pa.array(sample, TEXT), rows=column.rows[: len(sample)])
+        kind = _vector_kind(cells, name)
+        if kind == "vector" or (kind and tokens.separator_of(column) != " "):
+            return kind
+    return "list" if title.is_array else _text_kind(column, sample, len(values))
+
+
+def _is_code(name: str, sample: list[str]) -> bool:
+    """Whole numbers and single words may be codes or not, so there the name decides."""
+    if _CODE_NAME.search(name):
+        return _share(sample, _CODE.fullmatch) >= _MOSTLY
+    if not _KEY_NAME.search(name):
+        return False
+    words = [text for text in sample if not re.search(r"[\s,;|]", text)]
+    return len(words) >= _MOSTLY * len(sample) and not any(map(_is_amount, words))
+
+
+def _is_amount(text: str) -> bool:
+    """Whether it is a number that no id would be. An id of -1 often stands for none."""
+    return is_number(text) and not re.fullmatch(r"(\w+|-1)(\.0)?", text)
 
 
 def _share(sample: list[str], test: Callable[[str], object]) -> float:
@@ -60,7 +91,7 @@ def _share(sample: list[str], test: Callable[[str], object]) -> float:
 def _number_kind(column: Column, sample: list[str], unique: bool) -> str | None:
     share = _share(sample, is_number)
     if share < _MOSTLY or len({unit_of(text) for text in sample}) > 3:
-        if 0.5 <= share < _MOSTLY and _share(sample, re.compile("[,;|]").search) < 0.5:
+        if 0.5 <= share < _MOSTLY and _share(sample, re.compile("[,;| ]").search) < 0.5:
             other = next(text for text in sample if not is_number(text))
             log.warning(
                 f"{column.source}: {column.name!r} is not read as numbers, as it holds {quoted(other)}."
@@ -91,7 +122,7 @@ def _are_serial(column: Column, sample: list[str]) -> bool:
 
 def _text_kind(column: Column, sample: list[str], different: int) -> str:
     if _share(sample, lambda text: text[0] + text[-1] in ("[]", "{}")) >= _MOSTLY:
-        return _list_kind(column)
+        return "list"
     separator = tokens.separator_of(column)
     separated = separator != " " and _share(sample, lambda text: separator in text) > 0.2
     if separated and _has_items(column, separator, different):
@@ -117,20 +148,32 @@ def _has_items(column: Column, separator: str, different: int) -> bool:
     return spaces < count
 
 
-def _list_kind(column: Column) -> str:
-    """Numbers in lists of one length are a vector, unless they could all be indices."""
-    column = column.take(np.arange(min(len(column), _SAMPLE)))
-    separator = tokens.separator_of(column)
-    found = (tokens.items(run, separator) for run in column.runs())
-    try:
-        parts = [(np.bincount(cells), texts.cast(pa.float64()).to_numpy()) for texts, cells in found]
-    except pa.ArrowInvalid:
+def _vector_kind(sample: Column, name: str) -> str | None:
+    """Return "vector" or "list" for cells of numbers, and else None."""
+    if (kind := vectors.judge(sample)) != "either":
+        return kind
+    if _LIST_NAME.search(name) or tokens.separator_of(sample) == "|":
         return "list"
-    lengths, numbers = map(np.concatenate, zip(*parts, strict=True))
-    if len(np.unique(lengths[lengths > 0])) != 1:
-        return "list"
-    numbers = numbers.reshape(-1, lengths.max())
-    indices = (
-        (numbers >= 0).all() and (numbers == np.floor(numbers)).all() and np.diff(np.sort(numbers)).all()
+    log.warning(
+        f"{sample.source}: {sample.name!r} is read as vectors. If its numbers are ids or indices, "
+        f"set {sample.set_kind('list')}."
     )
-    return "list" if indices else "vector"
+    return "vector"
+
+
+def warn_of_serial_dates(column: Column) -> None:
+    """A spreadsheet that has lost a date's format saves its days since 1900."""
+    numbers = plain_numbers(column.values[:1])
+    if numbers is not None and numbers[0] < SERIALS[0]:
+        return
+    numbers = read_serials(column)
+    if numbers is None:
+        return
+    recent = (
+        np.nanmin(numbers) >= _RECENT[0] and np.nanmax(numbers) <= _RECENT[1] and (numbers % 10 > 0).any()
+    )
+    if recent or _DATE_NAME.search(in_words(title_of(column.name).name)):
+        log.warning(
+            f"{column.source}: {column.name!r} is read as numbers, which may be a spreadsheet's dates. "
+            f"If they are, set {column.set_kind('date')}."
+        )

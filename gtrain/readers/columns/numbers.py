@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gtrain.graph.ids import Ids
-from gtrain.graph.runs import runs
+from gtrain.graph.runs import is_one_run, runs
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import Column, distinct, to_array
 
@@ -25,6 +25,7 @@ _DIGITS = {
     "point": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:,\d\d)*(?:[,' ]\d{3})+)(?:\.\d*)?"),
     "comma": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d*)?"),
 }
+_TO_FLOATS = pc.CastOptions.unsafe(pa.float64())
 _PLAIN = {"point": str.maketrans("", "", ",' "), "comma": str.maketrans(",", ".", ".' ")}
 
 
@@ -44,13 +45,18 @@ def is_number(text: str) -> bool:
     return _read(text)[:2] != (None, None)
 
 
+def plain_numbers(values: pa.Array) -> Array | None:
+    """Return the numbers, if all cells hold one in the form that programs write."""
+    try:
+        return _as_floats(values)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+
+
 def has_fractions(values: pa.Array) -> bool:
     """Whether all are plain numbers, and not all whole: surely measurements."""
-    try:
-        numbers = _as_floats(values)
-    except pa.ArrowInvalid:
-        return False
-    return bool((numbers > np.floor(numbers)).any())
+    numbers = plain_numbers(values)
+    return numbers is not None and bool((numbers > np.floor(numbers)).any())
 
 
 def unit_of(text: str) -> str:
@@ -82,15 +88,16 @@ def read_numbers(column: Column, decimal: str | None, way_out: str = "Correct it
 
 
 def read_marked(
-    column: Column, decimal: str | None, units: set[str], way_out: str
+    column: Column, decimal: str | None, units: set[str], way_out: str, trained: str | None = None
 ) -> tuple[Array, str | None]:
     """Also return the decimal mark that further cells must keep to, once it has decided a number.
 
     `units` has the unit of the cells before these, if they had one, and takes that of these.
+    `trained` is the mark of the training data. It holds unless `decimal` is given.
     """
-    numbers = _plain(column, decimal)
+    numbers = _plain(column, decimal or trained)
     if numbers is None:
-        numbers, decimal = _written(column, decimal, units, way_out)
+        numbers, decimal = _written(column, decimal, trained, units, way_out)
     elif decimal is None and _has_point(column.values):
         decimal = "point"
     if len(bad := np.flatnonzero(np.abs(numbers) > np.finfo(np.float32).max)):
@@ -104,6 +111,8 @@ def _has_point(values: pa.Array) -> bool:
 
 def _as_floats(values: pa.Array) -> Array:
     """A run at a time, so that words fail early."""
+    if is_one_run(values):
+        return to_array(pc.call_function("cast", [values], _TO_FLOATS))
     numbers = np.empty(len(values))
     for run in runs(values):
         numbers[run] = to_array(values[run].cast(pa.float64(), safe=False))
@@ -114,14 +123,11 @@ def _plain(column: Column, decimal: str | None) -> Array | None:
     is_text = pa.types.is_large_string(column.values.type)
     if is_text and (decimal == "comma" or (decimal is None and column.separator == ";")):
         return None
-    try:
-        return _as_floats(column.values)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return None
+    return plain_numbers(column.values)
 
 
 def _written(
-    column: Column, decimal: str | None, earlier: set[str], way_out: str
+    column: Column, decimal: str | None, trained: str | None, earlier: set[str], way_out: str
 ) -> tuple[Array, str | None]:
     texts, codes = distinct(column.text())
     numbers = {mark: np.full(len(texts) + 1, np.nan) for mark in _DIGITS}  # the last is for gaps
@@ -144,14 +150,24 @@ def _written(
     def cell(code: int) -> int:
         return int(np.argmax(codes == code))
 
-    mark = decimal or min(failed, key=lambda mark: failed[mark].sum())
+    mark = decimal or min(failed, key=lambda mark: (failed[mark].sum(), mark != trained))
+    # Another mark than in training is taken only where no cell would mean something else by it.
+    if (
+        trained
+        and not decimal
+        and mark != trained
+        and (np.abs(numbers["point"] - numbers["comma"]) > 0).any()
+    ):
+        way_out = f"The training data had one. If this file has a decimal {mark}, set data.decimal={mark}."
+        mark = trained
     if failed[mark].any():
         raise column.fail(cell(int(failed[mark].argmax())), f"is no number with a decimal {mark}. {way_out}")
     if len(units) > 1:
-        raise column.fail(cell(max(units.values())), f"has another unit than the cells above. {way_out}")
+        usual = next(iter(units))
+        raise column.fail(cell(max(units.values())), f"has another unit than {usual!r}. {way_out}")
     earlier.update(units)
     settled = decimal is not None or any(map(np.any, failed.values()))
-    if not settled and two_ways is not None:
+    if not settled and not trained and two_ways is not None:
         raise column.fail(cell(two_ways), "can be read two ways. Set data.decimal to point or comma.")
     alike = np.array_equal(numbers["point"], numbers["comma"], equal_nan=True)
     return numbers[mark][codes], mark if settled or not alike else None

@@ -15,6 +15,7 @@ from gtrain.graph import shelf
 from gtrain.graph.ids import IndexedIds
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import TEXT, Column, tidy, to_array
+from gtrain.readers.columns.titles import title_of
 
 _UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"  # scripts written without spaces
 _SORTING = 32  # bytes for each token of a vocabulary
@@ -62,6 +63,8 @@ def separator_of(column: Column) -> str:
     """Return what most likely stands between the items of lists that are written as text."""
     if column.is_list:
         return ","
+    if title_of(column.name).is_array:
+        return ";"
     texts = column.text()
     counts = {mark: pc.sum(pc.match_substring(texts, mark)).as_py() or 0 for mark in "|;,"}
     best = max(counts, key=counts.__getitem__)

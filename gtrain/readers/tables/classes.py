@@ -1,9 +1,12 @@
 """Cells that name classes, as labels."""
 
 import logging
+import math
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +18,17 @@ from gtrain.graph.runs import even_runs, runs
 from gtrain.graph.shelf import Shelf, zeros
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns import tokens
-from gtrain.readers.columns.column import Column, composed, lookalikes, quoted, some
+from gtrain.readers.columns.column import Column, composed, lookalikes, quoted, some, spelling_key
 from gtrain.readers.columns.numbers import is_missing
-from gtrain.readers.config import DataConfig
+from gtrain.readers.config import DataConfig, ForPrediction
 
 log = logging.getLogger("gtrain")
 
 MOST_LABEL_CELLS = 4_000_000_000
-_WHOLE = re.compile(r"(-?\d{1,18})(?:[.,]0+)?", re.ASCII)
+_THOUSAND = re.compile(r"-?[1-9]\d{0,2}[.,]000", re.ASCII)  # or else a whole number with three decimals
+_WHOLE = re.compile(rf"(?!{_THOUSAND.pattern}$)(-?\d{{1,18}})(?:[.,]0+)?", re.ASCII)
+_NUMBER = re.compile(r"-?\d+([.,]\d+)*", re.ASCII)
+_LEFT_OUT = -2  # the number of a label that makes its node a labelled one, but is no class
 _NOT_KNOWN = ("-1", "unknown", "unlabelled", "unlabeled")
 _ENOUGH = 8, 50  # labelled nodes from which all, or most, being different is no accident
 
@@ -32,13 +38,25 @@ class Labelled(NamedTuple):
     column: Column
 
 
-def to_labels(found: Sequence[Labelled], ids: Ids, config: DataConfig) -> tuple[Array, list[str]]:
+def to_labels(
+    found: Sequence[Labelled], ids: Ids, config: DataConfig, test: Array | None = None, *, quiet: bool = False
+) -> tuple[Array, list[str]]:
+    """The labels of the `test` nodes decide nothing about how the others are read or numbered."""
     several = bool(config.label_separator) or any(column.is_list for _, column in found)
     parts = list(_parts(found, texts := IndexedIds(), config.label_separator))
     first = found[0].column
     where = f"{first.source}: the column {first.name!r}"
     check_classes(len(texts), f"{where} has")
-    classes, numbers = _classes(list(texts), config.unlabelled or [])
+    seen = _seen_outside(test, parts, len(texts), len(ids))
+    if isinstance(config, ForPrediction):
+        names = _names_as_trained(list(texts), config)
+    else:
+        names = _class_names(list(texts), seen, config.unlabelled or [])
+    classes = _in_order({name for name, outside in zip(names, seen, strict=True) if name and outside}, names)
+    if several and config.for_training:
+        classes = _without_test_only(classes, set(compress(names, seen)), where)
+    places = {name: number for number, name in enumerate(classes)}
+    numbers = np.array([places.get(name, _LEFT_OUT if name else -1) for name in names], np.int64)
     if several and len(ids) * len(classes) > MOST_LABEL_CELLS:
         raise InputError(
             f"{where} has {len(classes):,} classes for {len(ids):,} nodes; with several labels a node, their "
@@ -47,13 +65,13 @@ def to_labels(found: Sequence[Labelled], ids: Ids, config: DataConfig) -> tuple[
     labels = zeros((len(ids), max(1, len(classes))), np.int8) if several else np.empty(len(ids), np.int64)
     labels.fill(-1)
     for nodes, column, cells, codes in parts:
-        keep = (numbers[codes] >= 0) & (nodes[cells] >= 0)
+        keep = (numbers[codes] != -1) & (nodes[cells] >= 0)
         cells, new = cells[keep], numbers[codes[keep]]
         if several:
             known = nodes[column.filled & (nodes >= 0)] if column.is_list else nodes[cells]
             for run in even_runs(len(known), labels.shape[1]):
                 labels[known[run]] = np.maximum(labels[known[run]], 0)
-            labels[nodes[cells], new] = 1
+            labels[nodes[cells[new >= 0]], new[new >= 0]] = 1
             continue
         if (clash := assign(labels, nodes[cells], new)) is not None:
             node = nodes[cells[clash]]
@@ -63,7 +81,7 @@ def to_labels(found: Sequence[Labelled], ids: Ids, config: DataConfig) -> tuple[
                 f"which also has {quoted(classes[labels[node]])}."
                 " Keep one or, for several labels a node, set data.label_separator.",
             )
-    if config.for_training:
+    if config.for_training and not quiet:
         _check(labels, classes, where, config)
     return labels if classes else np.full(len(ids), -1), classes
 
@@ -92,19 +110,82 @@ def _names(column: Column, separator: str | None) -> tokens.Tokens:
     return tokens.Tokens(column.text(), np.arange(len(column))).filled()
 
 
-def _classes(texts: list[str], unlabelled: list[str]) -> tuple[list[str], Array]:
-    """Whole numbers lose the `.0` that a column with gaps gives them, and go in numeric order."""
-    kept = [text for text in texts if text not in unlabelled]
-    if all(_WHOLE.fullmatch(text) or is_missing(text) for text in kept) and any(map(_WHOLE.fullmatch, kept)):
-        kept = [text for text in kept if not is_missing(text)]  # among numbers, NA is no name
-    wholes = [_WHOLE.fullmatch(text) for text in kept]
-    numeric = all(wholes)
-    names = {text: whole[1] if whole and numeric else text for text, whole in zip(kept, wholes, strict=True)}
-    classes = sorted(
-        set(names.values()) - set(unlabelled), key=lambda name: (int(name) if numeric else 0, name)
-    )
-    numbers = {name: number for number, name in enumerate(classes)}
-    return classes, np.array([numbers.get(names.get(text, ""), -1) for text in texts], np.int64)
+def _seen_outside(
+    test: Array | None, parts: list[tuple[Array, Column, Array, Array]], texts: int, count: int
+) -> Array:
+    """Tell for each text whether a node outside the test split has it. If none has any, all count."""
+    if test is None:
+        return np.ones(texts, bool)
+    outside, seen = np.ones(count + 1, bool), np.zeros(texts, bool)
+    outside[test] = outside[-1] = False  # the last is for dropped rows
+    for nodes, _, cells, codes in parts:
+        seen[codes[outside[nodes[cells]]]] = True
+    return seen if seen.any() else ~seen
+
+
+def _class_names(texts: list[str], seen: Array, unlabelled: list[str]) -> list[str]:
+    """Return each text's class, or "". Whole numbers lose the `.0` that a column with gaps gives them."""
+    deciding = [text for text in compress(texts, seen) if text not in unlabelled]
+    known = [text for text in deciding if not is_missing(text)]
+    numeric, whole = _are_numbers(known), all(map(_WHOLE.fullmatch, known))
+    names = []
+    for text in texts:
+        bare = _bare(text)
+        if text in unlabelled or (numeric and (is_missing(text) or bare in unlabelled)):
+            names.append("")  # among numbers, NA is no name
+        else:
+            names.append(bare if numeric and whole else text)
+    return names
+
+
+def _names_as_trained(texts: list[str], config: ForPrediction) -> list[str]:
+    trained, unlabelled = set(config.trained_classes), config.unlabelled or []
+    numeric = _are_numbers(trained)
+    names = as_trained(texts, config.trained_classes)
+    for number, text in enumerate(texts):
+        gap = numeric and (is_missing(text) or _bare(text) in unlabelled)
+        if text in unlabelled or (gap and text not in trained):
+            names[number] = ""
+    return names
+
+
+def as_trained(names: Sequence[str], trained: Sequence[str]) -> list[str]:
+    """Respell classes as in training: a frame's true is TRUE in a spreadsheet, and its 4.0 is 4."""
+    counts, exact = Counter(map(spelling_key, trained)), set(trained)
+    spellings = {spelling_key(name): name for name in trained if counts[spelling_key(name)] == 1}
+    found = []
+    for name in names:
+        known = name if name in exact else spellings.get(spelling_key(name), name)
+        if known != name and _THOUSAND.fullmatch(name):
+            if known in names:
+                known = name
+            else:
+                log.warning(f"The label {name!r} is taken for the class {known!r}.")
+        found.append(known)
+    return found
+
+
+def _bare(text: str) -> str:
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def _are_numbers(names: Collection[str]) -> bool:
+    return bool(names) and all(map(_NUMBER.fullmatch, names))
+
+
+def _in_order(deciding: set[str], names: list[str]) -> list[str]:
+    """Sort the classes as text or, if the `deciding` ones are all whole numbers, as those."""
+    classes = sorted(set(names) - {""})
+    if all(map(_WHOLE.fullmatch, deciding)):
+        classes.sort(key=lambda name: int(_bare(name)) if _WHOLE.fullmatch(name) else math.inf)
+    return classes
+
+
+def _without_test_only(classes: list[str], seen: set[str], where: str) -> list[str]:
+    """With several labels a node, each class is an output of the model, which test labels must not shape."""
+    if only := [name for name in classes if name not in seen]:
+        log.warning(f"{where} has {some(only)} on test nodes only. That is neither learned nor scored.")
+    return [name for name in classes if name in seen]
 
 
 def _check(labels: Array, classes: list[str], where: str, config: DataConfig) -> None:

@@ -6,12 +6,13 @@ is slower but can say which row is wrong.
 
 import csv
 import io
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,30 +23,38 @@ import pyarrow.csv
 
 from gtrain import memory
 from gtrain.errors import InputError
-from gtrain.readers.columns.column import TEXT, quoted
+from gtrain.readers.columns.column import TEXT, quoted, tidy, to_array
 from gtrain.readers.files import open_text, suffix
 from gtrain.readers.tables.header import Expected, Head, Record, find_head, is_blank, is_comment
-from gtrain.readers.tables.table import Table
+from gtrain.readers.tables.table import Table, check_columns
+
+log = logging.getLogger("gtrain")
 
 LONGEST_FIELD = 10_000_000  # characters
 _LONGEST_LINE = 5 * LONGEST_FIELD
 _BLOCK = 1 << 21  # characters
 _WIDE, _ROOMY = 512, 1 << 30  # columns, and bytes of free memory, from which blocks are longer
 _SAMPLE_ROWS, _SAMPLE_SIZE = 200, 1 << 20
+_OF_LABELS = ("labels", "train", "val", "test")
+_ITEMS = "\x1f"  # between the labels of a ragged row
 
 
 @dataclass(frozen=True)
 class _Dialect:
     separator: str
     quoted: bool = True
+    ragged: bool = False  # all fields after the first are one list
 
     def reader(self, lines: Iterable[str], *, strict: bool = True) -> Iterator[Record]:
         if self.separator == " ":
             lines = (line.replace("\t", " ").rstrip() + "\n" for line in lines)
         quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        return csv.reader(
+        records = csv.reader(
             lines, delimiter=self.separator, quoting=quoting, skipinitialspace=True, strict=strict
         )
+        if not self.ragged:
+            return records
+        return (r if not r or is_comment(r) else [r[0], _ITEMS.join(filter(None, r[1:]))] for r in records)
 
 
 def read_delimited(file: Path, expected: Expected) -> Iterator[Table]:
@@ -55,24 +64,76 @@ def read_delimited(file: Path, expected: Expected) -> Iterator[Table]:
         with _long_fields():
             sample = io.StringIO(block).readlines(_SAMPLE_SIZE)
             dialect = _sniff(sample[: 5 * _SAMPLE_ROWS], file)
+            if expected.role in _OF_LABELS:
+                dialect = _ragged(sample, file, expected) or dialect
             records = _sample(dialect, sample, file)
+            check_columns(max((_filled_length(record) for record in records), default=0), file)
             head = find_head(records, str(file), expected, row_names=dialect.separator in " \t")
             lines = io.StringIO(block)
             for _ in islice(dialect.reader(lines, strict=False), head.start):
                 pass
         fields = max(len(head.names), len(records[-1]))
+        above = {_bare(record) for record in records[: head.start - head.has_header]} - {()}
+        names = [name.partition(_ITEMS)[0] for name in head.names]
         block, row = lines.read(), head.start + 1
         # Each column of a block takes its time, however few the rows.
         size = _BLOCK * (4 if fields >= _WIDE and memory.room() > _ROOMY else 1)
         while True:
-            arrays = _regular(block, dialect, len(head.names), fields)
+            arrays = None if dialect.ragged else _regular(block, dialect, len(head.names), fields)
             if arrays is None:
-                arrays = _irregular(block, stream, dialect, head, file, row)
+                arrays = _irregular(block, stream, dialect, head, above, file, row)
             rows = np.arange(row, row := row + len(arrays[0]))
             more = {"has_header": head.has_header, "separator": dialect.separator}
-            yield Table.of(str(file), head.names, arrays, rows, **more)
+            table = _without_notes(Table.of(str(file), names, arrays, rows, **more), above)
+            if dialect.ragged:
+                ids, labels = table.columns.values()
+                table = table.with_cells(table.rows, [ids, tidy(pc.split_pattern(labels, _ITEMS))])
+            yield table
             if not (block := _next_block(stream, file, size)):
                 return
+
+
+def _filled_length(record: Record) -> int:
+    return len(record) - sum(1 for _ in takewhile(lambda cell: not cell, reversed(record)))
+
+
+def _bare(record: Record) -> tuple[str, ...]:
+    """Return the filled cells, without the byte-order mark that a joined file brings."""
+    return tuple(filter(None, (cell.strip("\ufeff \t") for cell in record)))
+
+
+def _without_notes(table: Table, above: set[tuple[str, ...]]) -> Table:
+    """Drop the titles and comments that stood `above` the table, which joined exports repeat."""
+    if not above:
+        return table
+    first = pc.utf8_ltrim(next(iter(table.columns.values())), "\ufeff")
+    keep = np.ones(len(table), bool)
+    if any(is_comment(list(note)) for note in above):
+        keep = ~to_array(pc.match_substring_regex(first, r"^[#%](\s|$|[#%])").fill_null(False))
+    for row in np.flatnonzero(to_array(pc.is_in(first, pa.array([note[0] for note in above], TEXT)))):
+        keep[row] &= _bare(table.cells_of(row)) not in above
+    if keep.all():
+        return table
+    log.warning(
+        f"{table.source}: titles and comments, such as row {table.rows[keep.argmin()]}, are left out."
+    )
+    return table.keep(keep)
+
+
+def _ragged(lines: list[str], file: Path, expected: Expected) -> _Dialect | None:
+    """Return the dialect of rows that have an id and then as many labels as they need: `7 sport news`."""
+    lines = [line for line in lines[: 5 * _SAMPLE_ROWS] if line.strip() and not is_comment([line])]
+    separator = next((mark for mark in "\t;, " if 2 * sum(mark in line for line in lines) > len(lines)), None)
+    if separator is None:
+        return None
+    rows = _sample(_Dialect(separator), lines, file)
+    # The later fields must be classes too, or they are the second word of one: New York.
+    first, later = {row[1] for row in rows if row[1:]}, {cell for row in rows[1:] for cell in row[2:] if cell}
+    uneven = len(set(map(len, rows))) > 1
+    if expected.ragged or (uneven and later and 2 * len(later & first) >= len(later)):
+        log.info(f"{file}: each row is read as an id, and then all its labels.")
+        return _Dialect(separator, ragged=True)
+    return None
 
 
 @contextmanager
@@ -162,7 +223,15 @@ def _longest(texts: Any) -> int:
     return pc.max(pc.binary_length(texts)).as_py() or 0
 
 
-def _irregular(block: str, stream: IO[str], dialect: _Dialect, head: Head, file: Path, row: int) -> list[Any]:
+def _irregular(
+    block: str,
+    stream: IO[str],
+    dialect: _Dialect,
+    head: Head,
+    above: set[tuple[str, ...]],
+    file: Path,
+    row: int,
+) -> list[Any]:
     lines, width, records = io.StringIO(block), len(head.names), list[Record]()
     reader = dialect.reader(chain(iter(lines.readline, ""), stream))  # a quoted field may run on
     with _long_fields():
@@ -171,6 +240,8 @@ def _irregular(block: str, stream: IO[str], dialect: _Dialect, head: Head, file:
                 record = next(reader)
             except csv.Error as error:
                 raise _unreadable(file, row + len(records), error) from None
+            if len(record) != width and _bare(record) in above:
+                record = []
             if len(record) != width or width == 1:
                 record = _fitted(record, width, f"{file}, row {row + len(records)}")
             records.append(record)

@@ -17,19 +17,22 @@ from gtrain.graph.runs import Joiner
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import Column, composed, distinct, lookalikes, some, to_array
 from gtrain.readers.columns.dates import is_date
-from gtrain.readers.columns.numbers import is_number, read_marked
+from gtrain.readers.columns.numbers import is_number, read_marked, read_numbers
+from gtrain.readers.columns.titles import title_of
 from gtrain.readers.config import DataConfig
 from gtrain.readers.tables.bins import EdgeBins
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.layout import EdgeTable
 from gtrain.readers.tables.numbering import Numbering, id_share
 from gtrain.readers.tables.rdf import is_called
+from gtrain.readers.tables.readings import Reading
 from gtrain.readers.tables.sources import read_parts
 from gtrain.readers.tables.table import DST, RELATION, SRC, WEIGHT, Table
 
 log = logging.getLogger("gtrain")
 
 MOST_RELATIONS = 20_000
+_WIDER_THAN_EDGES = 200  # columns
 
 
 class _Roles(NamedTuple):
@@ -47,33 +50,40 @@ class EdgeReader:
         self._seen = set[str]()
         self._gaps = Counter[str]()  # by file: rows dropped for an empty end
         self._decimal: str | None = None  # as given, or as the weights of the table at hand have shown it
+        self._trained_decimal: str | None = None
         self._units: set[str] = set()  # of those weights
 
-    def read(self, spec: EdgeTable, *, alone: bool) -> None:
+    def read(self, spec: EdgeTable, reading: Reading, *, alone: bool) -> None:
         """An edge table that is not `alone` may be empty, and its relation is named after its file."""
         ends = self.types[spec.src.type], self.types[spec.dst.type]
         given = [spec.src.column, spec.dst.column, spec.relation_column, spec.weight]
         names = [[n] if n else usual for n, usual in zip(given, (SRC, DST, RELATION, WEIGHT), strict=True)]
         ids = [numbering.ids for numbering in dict.fromkeys(ends)]
-        expected = Expected("edges", names, ids, self.config.header, self.config.encoding)
+        expected = Expected("edges", names, ids, self.config.header, self.config.encoding, reading.header)
         with closing(read_parts(spec.file, expected)) as parts:  # so that an error ends the progress bar
-            self._read(parts, spec, alone)
+            self._read(parts, spec, reading, alone)
 
-    def _read(self, parts: Iterator[Table], spec: EdgeTable, alone: bool) -> None:
+    def _read(self, parts: Iterator[Table], spec: EdgeTable, reading: Reading, alone: bool) -> None:
         ends = self.types[spec.src.type], self.types[spec.dst.type]
         first = next(parts)
         first = first if len(first) else next(parts, first)
         if not len(first) and alone and self.config.for_training:
             raise InputError(f"{first.source} has no rows. Is the file cut off?")
-        roles = _roles(first, spec, ends)
+        roles = _roles(first, spec, ends, reading.columns)
+        reading.header = first.first_names()
+        reading.columns = {role: name for role, name in roles._asdict().items() if name}
         stem = (
             spec.file.name.partition(".")[0] if isinstance(spec.file, Path) and not alone else PLAIN_RELATION
         )
-        self._decimal, self._units, triples = self.config.decimal, set(), Joiner()
+        self._decimal, self._trained_decimal = self.config.decimal, reading.decimal
+        self._units = {reading.unit} if reading.unit else set()
+        triples = Joiner()
         for part in chain([first], parts):
             table = self._with_both_ends(part.only(filter(None, roles)), roles)
             if len(found := self._add(table, roles, spec, spec.relation or stem)):
                 triples.add([pa.array(found.rows), found.columns[roles.src], found.columns[roles.dst]])
+        if roles.weight:
+            reading.decimal, reading.unit = self._decimal, min(self._units, default=None)
         if columns := triples.columns():
             found = first.only(roles[:2]).with_cells(to_array(columns[0]), columns[1:])
             self.label_rows.append((spec.src.type, found[roles.src], found[roles.dst]))
@@ -137,7 +147,9 @@ class EdgeReader:
 
     def _weights(self, column: Column) -> Array:
         way_out = 'Correct it, or use no weights with data.weight="".'
-        weights, self._decimal = read_marked(column, self._decimal, self._units, way_out)
+        weights, self._decimal = read_marked(
+            column, self._decimal, self._units, way_out, self._trained_decimal
+        )
         if len(bad := np.flatnonzero(~(weights >= 0))):
             raise column.fail(bad[0], f"is no weight of 0 or more. {way_out}")
         return weights.astype(np.float32)
@@ -147,16 +159,27 @@ def _among(relations: list[str], names: Iterable[str]) -> Array:
     return np.array([any(is_called(relation, name) for name in names) for relation in relations], bool)
 
 
-def _roles(table: Table, spec: EdgeTable, ends: tuple[Numbering, Numbering]) -> _Roles:
+def _roles(
+    table: Table, spec: EdgeTable, ends: tuple[Numbering, Numbering], trained: Mapping[str, str]
+) -> _Roles:
     given = {"src": spec.src.column, "dst": spec.dst.column, "weight": spec.weight}
     given["relation_column"] = "" if spec.relation else spec.relation_column
     found = {key: table.need(name, f"data.{key}") for key, name in given.items() if name}
+    # Training's columns hold only together: one called `target` may have been either end.
+    if not all(end in trained and table.find(trained[end]) for end in ("src", "dst")):
+        trained = {}
     for key, usual in {"src": SRC, "dst": DST, "relation_column": RELATION, "weight": WEIGHT}.items():
         free = table.only(name for name in table.columns if name not in found.values())
-        if given[key] is None and (name := free.find(*usual)):
+        first = filter(None, [trained.get(key.removesuffix("_column"))])
+        if given[key] is None and (name := free.find(*first, *usual)):
             found[key] = name
     if missing := [key for key in ("src", "dst") if key not in found]:
         left = [name for name in table.columns if name not in found.values()]
+        if not (spec.src.column or spec.dst.column) and _is_adjacency_matrix(table):
+            raise InputError(
+                f"{table.source} is an adjacency matrix, with a row and a column a node. Give a row for each "
+                "edge, with the columns src and dst. If it has that, name them with data.src and data.dst."
+            )
         if (
             len(left) == 3
             and len(missing) == 2
@@ -168,10 +191,38 @@ def _roles(table: Table, spec: EdgeTable, ends: tuple[Numbering, Numbering]) -> 
     roles = _Roles(found["src"], found["dst"], found.get("relation_column"), found.get("weight"))
     if roles.src == roles.dst:
         raise InputError(f"{table.source}: both ends of an edge are the column {roles.src!r}. Name two.")
+    spaces = [title_of(end).space for end in roles[:2]]
+    if spaces[0] != spaces[1] and ends[0] is ends[1]:
+        raise InputError(
+            f"{table.source}: {roles.src!r} and {roles.dst!r} hold ids of two node types. "
+            "Describe the types in a graph.toml."
+        )
     told = ", ".join(f"{role} {name!r}" for role, name in roles._asdict().items() if name)
     unused = [name for name in table.columns if name not in roles]
     log.info(f"Edges from {table.source}: {told}" + (f"; not used: {some(unused)}." if unused else "."))
     return roles
+
+
+def _is_adjacency_matrix(table: Table) -> bool:
+    """Whether it is a square of numbers, maybe with the nodes' names above it and beside it."""
+    names, rows = list(table.columns), len(table)
+    is_part = 0 < rows < len(names) and len(names) >= _WIDER_THAN_EDGES  # the first run of a large one
+    if len(names) < 3 or not (is_part or abs(rows - len(names)) <= 1):
+        return False
+    beside = table[names[0]].text().to_pylist()
+    named = names[1:] == beside or table.cells_of(0)[1:] == beside[1:]
+    body = rows - 1 if is_part or (named and not table.has_header) else rows
+    side = max(1, min(body, len(names) - 1 if named else len(names), _WIDER_THAN_EDGES))
+    corner = table.cut(slice(rows - side, rows)).only(names[-side:]).by_name().values()
+    try:
+        square = np.nan_to_num(np.column_stack([read_numbers(column, None) for column in corner]))
+    except InputError:
+        return False
+    if named or len(names) > 12:
+        return True
+    # A few edges with a few numbers each can be square too, but are not symmetric, nor mostly 0.
+    flags = np.isin(square, (0, 1)).all() or (side > 4 and np.mean(square == 0) > 0.4)
+    return side > 2 and bool(flags or np.array_equal(square, square.T))
 
 
 def _are_triples(table: Table, names: list[str], ends: tuple[Numbering, Numbering]) -> bool:
@@ -190,6 +241,9 @@ def _end_columns(table: Table, left: list[str], count: int, ends: tuple[Numberin
     elif len(left) > count and table.has_header:
         left = [name for name in left if max(id_share(table[name], end.ids) for end in ends) > 0.9]
         if not left and ends[0].source:
+            for name in table.columns:
+                if advice := ends[0].other_ids(table[name]):
+                    raise InputError(f"{table.source}: the column {name!r} holds no ids of nodes. {advice}")
             raise InputError(
                 f"{table.source}: no column holds the ids in the column {ends[0].column!r} of "
                 f"{ends[0].source}. Name the right ids with --id, or the two ends with data.src and "

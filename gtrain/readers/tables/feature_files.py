@@ -1,6 +1,7 @@
 """Features from a file of their own: a matrix, a JSON map from id to indices, or a table with ids."""
 
 import logging
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,15 +15,17 @@ from gtrain.graph.ids import Ids
 from gtrain.graph.mapped import open_npy
 from gtrain.graph.shelf import Shelf
 from gtrain.kernels.jit import Array
-from gtrain.readers.columns.column import TEXT, Column, is_unique, quoted
+from gtrain.readers.columns.column import TEXT, Column, is_unique, quoted, some
 from gtrain.readers.columns.matrices import rows_of, side_by_side
-from gtrain.readers.columns.numbers import read_numbers
+from gtrain.readers.columns.numbers import read_marked
+from gtrain.readers.columns.vectors import shape_of, usual_length
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import suffix
 from gtrain.readers.layouts.npz import read_sparse
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.layout import NodeTable
 from gtrain.readers.tables.numbering import Numbering, id_share, unique_ids
+from gtrain.readers.tables.readings import Reading
 from gtrain.readers.tables.records import read_whole_json
 from gtrain.readers.tables.sources import is_frame, read_table
 from gtrain.readers.tables.table import ID, LABEL, SPLIT, Table
@@ -36,7 +39,9 @@ class Found(NamedTuple):
     indexed: bool = False
 
 
-def read_feature_file(source: Any, nodes: Numbering, spec: NodeTable, config: DataConfig) -> Found:
+def read_feature_file(
+    source: Any, nodes: Numbering, spec: NodeTable, config: DataConfig, reading: Reading
+) -> Found:
     if not isinstance(source, Path) and not is_frame(source):
         return Found({}, _by_position(source, "The feature matrix", nodes))
     kind = suffix(source) if isinstance(source, Path) else ""
@@ -45,24 +50,36 @@ def read_feature_file(source: Any, nodes: Numbering, spec: NodeTable, config: Da
             {}, _by_position((open_npy if kind == ".npy" else read_sparse)(source), str(source), nodes)
         )
     if kind == ".json" and isinstance(lists := read_whole_json(source), dict):
-        return _from_map(lists, str(source), nodes)
+        return _from_map(lists, str(source), nodes, reading, config)
     names = [[spec.id] if spec.id else ID]
-    table = read_table(source, Expected("features", names, [nodes.ids], config.header, config.encoding))
+    expected = Expected("features", names, [nodes.ids], config.header, config.encoding, reading.header)
+    table = read_table(source, expected)
     first = table[next(iter(table.columns))]
-    key = table.find(*names[0], *ID)
-    if key is None and id_share(first, nodes.ids) > 0.9 and is_unique(first):
+    key = table.find(*filter(None, [reading.columns.get("id")]), *names[0], *ID)
+    was_matrix = len(reading.decimals) == len(table.columns)
+    if key is None and not was_matrix and id_share(first, nodes.ids) > 0.9 and is_unique(first):
         key = first.name
+    reading.header = table.first_names()
     if key is None:
-        return Found({}, _by_position(read_matrix(table, config.decimal), table.source, nodes))
-    spent = (key, table.find(*([spec.label] if spec.label else LABEL)), table.find(*SPLIT))
+        return Found({}, _by_position(read_matrix(table, config.decimal, reading), table.source, nodes))
+    reading.columns["id"] = key
+    others = [table.find(*([spec.label] if spec.label else LABEL)), table.find(*SPLIT)]
+    spent = [key, *filter(None, others)]
+    spent += [twin for twin, name in table.twins.items() if name in spent]
+    if spent[1:]:
+        log.info(f"{table.source}: not used, as no id, label or split is a feature: {some(spent[1:])}.")
     kept = table.only(name for name in table.columns if name not in spent)
     return Found(kept.take(_cells_of(table[key], nodes)).by_name())
 
 
-def read_matrix(table: Table, decimal: str | None) -> Array:
-    shelf = Shelf()
-    numbers = (read_numbers(column, decimal).astype(np.float32) for column in table.by_name().values())
-    return side_by_side([shelf.put(column[:, None]) for column in numbers], sparse=False)
+def read_matrix(table: Table, decimal: str | None, reading: Reading | None = None) -> Array:
+    reading, shelf, columns, marks = reading or Reading(), Shelf(), [], []
+    for name, trained in zip(table.columns, chain(reading.decimals, repeat(None)), strict=False):
+        numbers, mark = read_marked(table[name], decimal, set(), "Correct it.", trained)
+        columns.append(shelf.put(numbers.astype(np.float32)[:, None]))
+        marks.append(mark)
+    reading.decimals = marks
+    return side_by_side(columns, sparse=False)
 
 
 def _cells_of(ids: Column, nodes: Numbering) -> Array:
@@ -80,7 +97,9 @@ def _cells_of(ids: Column, nodes: Numbering) -> Array:
     return cells
 
 
-def _from_map(lists: dict[str, Any], source: str, nodes: Numbering) -> Found:
+def _from_map(
+    lists: dict[str, Any], source: str, nodes: Numbering, reading: Reading, config: DataConfig
+) -> Found:
     keys = Column("id", pa.array([key.strip() for key in lists], TEXT), source, np.arange(len(lists)) + 1)
     for cell, values in enumerate(lists.values()):
         if not isinstance(values, list) or not all(type(value) in (int, float) for value in values):
@@ -88,11 +107,16 @@ def _from_map(lists: dict[str, Any], source: str, nodes: Numbering) -> Found:
     cells = _cells_of(keys, nodes)
     flat = np.array([value for values in lists.values() for value in values], np.float64)
     lengths = np.array([len(values) for values in lists.values()])
-    if ((flat < 0) | (flat != np.floor(flat))).any():  # no indices, but the numbers themselves
-        if len(bad := np.flatnonzero(lengths != lengths[0])):
-            raise keys.fail(
-                bad[0], f"has {lengths[bad[0]]} numbers, not {lengths[0]}, and they are no indices."
-            )
+    odd = (flat < 0) | (flat != np.floor(flat))
+    if reading.indices is None:  # in later data, only for a run from before this was kept
+        reading.indices = not odd.any() and not (config.for_training and shape_of(lengths, flat) == "vector")
+    if reading.indices and odd.any():
+        cell = np.searchsorted(np.cumsum(lengths), odd.argmax(), side="right")
+        raise keys.fail(cell, f"has {flat[odd.argmax()]}, which is no index. List indices, as in training.")
+    if not reading.indices:
+        length = usual_length(lengths)
+        if len(bad := np.flatnonzero(lengths != length)):
+            raise keys.fail(bad[0], f"has {lengths[bad[0]]} numbers, not {length}, and they are no indices.")
         return Found({}, rows_of(flat.reshape(len(lengths), -1).astype(np.float32), cells))
     check_width(width := int(min(flat.max(initial=0), 1e18)) + 1, f"The features in {source}")
     entries = np.repeat(np.arange(len(lengths)), lengths), flat.astype(np.int32)

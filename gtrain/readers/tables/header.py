@@ -11,6 +11,7 @@ from gtrain.errors import InputError
 from gtrain.graph.ids import Ids
 from gtrain.readers.columns.column import loose, some
 from gtrain.readers.columns.numbers import is_number
+from gtrain.readers.columns.titles import names_of
 
 log = logging.getLogger("gtrain")
 
@@ -28,6 +29,8 @@ class Expected:
     ids: Sequence[Ids] = ()  # that its cells may hold
     header: bool | None = None
     encoding: str | None = None
+    trained: Sequence[str] | None = None  # the first names of its header in training; empty if it had none
+    ragged: bool = False  # each row has an id, and then any number of labels
 
 
 class Head(NamedTuple):
@@ -79,8 +82,9 @@ def _usual(rows: list[Record]) -> int:
 
 def _header_row(rows: dict[int, Record], start: int, source: str, expected: Expected) -> int | None:
     def named(row: Record) -> int:
-        cells = {loose(cell.lstrip("#% ")) for cell in row}
-        return sum(any(loose(name) in cells for name in names) for names in expected.names)
+        cells = {loose(name) for cell in row for name in names_of(cell.lstrip("#% "))}
+        known = sum(any(loose(name) in cells for name in names) for names in expected.names)
+        return max(known, sum(loose(name) in cells for name in expected.trained or ()))
 
     top = list(rows)[:_PREAMBLE]
     width = len({column for n, row in rows.items() if n >= start for column, cell in enumerate(row) if cell})
@@ -102,7 +106,10 @@ def _header_row(rows: dict[int, Record], start: int, source: str, expected: Expe
 
 def _looks_like_names(row: Record, below: list[Record], source: str, expected: Expected) -> bool:
     columns = [(cell, [r[n] for r in below if n < len(r) and r[n]]) for n, cell in enumerate(row) if cell]
-    if any(cells and not is_number(cell) and all(map(is_number, cells)) for cell, cells in columns):
+    above_numbers = (cells and not is_number(cell) and all(map(is_number, cells)) for cell, cells in columns)
+    if expected.trained is not None and not expected.trained:
+        return all(above_numbers)
+    if any(above_numbers):
         return True
     if any(is_number(cell) or cell in cells or "://" in cell for cell, cells in columns):
         return False

@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow.compute as pc
 
 from gtrain.errors import InputError
-from gtrain.readers.columns.column import Column, in_words, is_unique, loose
+from gtrain.readers.columns.column import Column, in_words, is_unique, loose, some
 from gtrain.readers.columns.features import Columns
 from gtrain.readers.columns.numbers import has_fractions, read_numbers
+from gtrain.readers.columns.titles import title_of
 from gtrain.readers.config import DataConfig
 from gtrain.readers.tables.feature_files import read_feature_file
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.layout import NodeTable
 from gtrain.readers.tables.numbering import Numbering
+from gtrain.readers.tables.readings import Readings
 from gtrain.readers.tables.sources import read_table
 from gtrain.readers.tables.table import ID, LABEL, SPLIT, Table, find_name
 
@@ -28,8 +30,11 @@ _ROW_NAME = re.compile(r"1|#|x|unnamed:_0|index|row(_?(no|nr|num|number))?")  # 
 
 
 class TypeReader:
-    def __init__(self, name: str, spec: NodeTable, config: DataConfig) -> None:
+    def __init__(self, name: str, spec: NodeTable, config: DataConfig, readings: Readings, key: str) -> None:
+        """`key` is what this type's tables are kept under among the `readings`."""
         self.name, self.spec, self.config = name, spec, config
+        self.readings, self.key = readings, key
+        self.reading = reading = readings.of(f"{key}/nodes")
         self.table: Table | None = None
         self.spent = set[str]()  # columns that have another use than as features
         listed = None
@@ -37,31 +42,40 @@ class TypeReader:
             ids = [spec.id] if spec.id else [*ID, f"{name}_id"]
             names = [ids, [spec.label] if spec.label else LABEL, [spec.split] if spec.split else SPLIT]
             names += [[column] for column in spec.features or ()]
-            self.table = read_table(spec.file, Expected("nodes", names, (), config.header, config.encoding))
+            expected = Expected("nodes", names, (), config.header, config.encoding, reading.header)
+            self.table = read_table(spec.file, expected)
             if not len(self.table) and config.for_training:
                 raise InputError(f"{self.table.source} has no rows. Is the file cut off?")
-            key = _id_column(self.table, spec.id, ids)
-            self.table = _without_total(self.table, key)
-            listed = self.table[key]
+            column = _id_column(self.table, spec.id, [*filter(None, [reading.columns.get("id")]), *ids])
+            reading.header, reading.columns["id"] = self.table.first_names(), column
+            self.table = _without_total(self.table, column)
+            listed = self.table[column]
             self.spent.add(listed.name)
         self.id_column = listed and listed.name
-        self.numbering = Numbering(listed, config.unknown_ids)
+        id_key = "--id {}" if key == "target" else 'id = "{}" in its section'
+        self.numbering = Numbering(listed, config.unknown_ids, self.table, id_key)
 
     def features(self) -> Any:
         """Return `Columns` with a cell for every node, or None. Call it once all nodes are known."""
         columns: dict[str, Column] = {}
         if self.table is not None:
             names = [name for name in self.table.columns if name not in self.spent]
-            if self.table.has_header and "1" in names and _counts_rows(self.table["1"]):
-                names.remove("1")  # the unnamed index that pandas and R write
+            if self.config.for_training:
+                names = self._usable(self.table, names)
             cells = np.arange(len(self.numbering))
             cells[len(self.table) :] = -1
             columns = self.table.only(names).take(cells).by_name()
         sources = [self.table.source] if self.table is not None else []
         matrix, indexed = None, False
         if (file := self.spec.feature_file) is not None:
-            more, matrix, indexed = read_feature_file(file, self.numbering, self.spec, self.config)
-            columns |= {name: column for name, column in more.items() if find_name(self.spent, name) is None}
+            reading = self.readings.of(f"{self.key}/features")
+            more, matrix, indexed = read_feature_file(file, self.numbering, self.spec, self.config, reading)
+            spent = [name for name in more if find_name(self.spent, name)]
+            if spent:
+                log.info(f"{more[spent[0]].source}: not used, as the node table has them too: {some(spent)}.")
+            if both := [name for name in more if name in columns]:
+                log.warning(f"{some(both)} is taken from {more[both[0]].source}, and not from {sources[0]}.")
+            columns |= {name: column for name, column in more.items() if name not in spent}
             sources += (
                 [str(file) if isinstance(file, Path) else "the features"] if more or not sources else []
             )
@@ -69,6 +83,22 @@ class TypeReader:
             return None
         source = " and ".join(sources)
         return Columns(source, columns, self._kinds(columns, source), matrix, indexed)
+
+    def _usable(self, table: Table, names: list[str]) -> list[str]:
+        """Return the columns that may be features. A second column called `label` would leak it."""
+        left_out = [name for name in names if title_of(name).role == ":ignore"]
+        if table.has_header and "1" in names and _counts_rows(table["1"]):
+            left_out.append("1")  # the unnamed index that pandas and R write
+        if left_out:
+            log.info(f"{table.source}: not used, as row numbers or marked so: {some(left_out)}.")
+        for twin, name in table.twins.items():
+            if twin in self.spent or name in self.spent:
+                used, other = (name, twin) if name in self.spent else (twin, name)
+                left_out.append(other)
+                log.warning(f"{table.source} has {name!r} twice: {used!r} is used, and {other!r} is not.")
+        if twins := [twin for twin in table.twins if twin in names and twin not in left_out]:
+            log.warning(f"{table.source} names columns twice. The later ones are called {some(twins)}.")
+        return [name for name in names if name not in left_out]
 
     def _kinds(self, columns: dict[str, Column], source: str) -> dict[str, str]:
         if not self.config.for_training:  # the saved encoders name their columns
@@ -87,6 +117,8 @@ class TypeReader:
                     raise InputError(
                         f"{source}: {name!r} is the id, the label or the split. Take it out of data.{key}."
                     )
+        if unlisted := [name for name in columns if name not in kinds]:
+            log.info(f"{source}: not used, as data.features does not list them: {some(unlisted)}.")
         return kinds
 
 

@@ -1,8 +1,10 @@
 """Users' ids as node numbers, and what becomes of an id that no node table lists."""
 
 import logging
+import shlex
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -13,22 +15,34 @@ from gtrain.graph.build import check_nodes
 from gtrain.graph.ids import Ids, IndexedIds
 from gtrain.graph.runs import runs
 from gtrain.kernels.jit import Array
-from gtrain.readers.columns.column import Column, distinct, quoted
+from gtrain.readers.columns.column import Column, distinct, is_unique, quoted
 from gtrain.readers.tables.table import Table, check_room
 
 log = logging.getLogger("gtrain")
+
+_MOST_CANDIDATES, _COMPARED = 50, 100_000  # columns of a node table that may be its ids, and cells looked up
+_ENOUGH = 10  # cells
 
 
 class Numbering:
     """The nodes of one type: first those of its table, in that order, and then those found elsewhere."""
 
-    def __init__(self, listed: Column | None, unknown_ids: str | None) -> None:
+    def __init__(
+        self,
+        listed: Column | None,
+        unknown_ids: str | None,
+        table: Table | None = None,
+        id_key: str = "--id {}",
+    ) -> None:
+        """`table` has the `listed` column, and `id_key` is the setting that would name another."""
+        self._table, self._id_key = table, id_key
         self.source = None if listed is None else listed.source
         self.column = None if listed is None else listed.name
         self.policy = "add" if listed is None else unknown_ids or "error"
         self.ids = IndexedIds() if listed is None else unique_ids(listed)
         self.listed = len(self.ids)
         self._strays = Counter[str]()  # by file: ids added, or cells dropped
+        self._checked = set[tuple[str, str]]()  # files and columns with unknown ids
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -37,6 +51,21 @@ class Numbering:
         """Return each cell's node, or -1 where its row is to be dropped."""
         return np.concatenate([self._number(run, may_add) for run in column.runs()])
 
+    def other_ids(self, column: Column) -> str | None:
+        """Return advice, if another column of the node table holds the ids that these cells name."""
+        if self._table is None:
+            return None
+        best, least = None, max(0.9, id_share(column, self.ids[: self.listed], most=_COMPARED))
+        for other in islice(self._table.by_name().values(), _MOST_CANDIDATES):
+            if other.name != self.column and not other.values.null_count:
+                share = id_share(column, Ids(other.text()), most=_COMPARED)
+                if share > least and is_unique(other):
+                    best, least = other.name, share
+        if best is None:
+            return None
+        setting = self._id_key.format(shlex.quote(best) if self._id_key.startswith("--") else best)
+        return f"The column {best!r} of {self.source} has these ids: choose it with {setting}."
+
     def _number(self, column: Column, may_add: bool) -> Array:
         texts = column.ids()
         numbers = self.ids.match(texts) if self.listed else self.ids.find(texts)
@@ -44,6 +73,10 @@ class Numbering:
             return numbers
         if self.policy == "error":
             raise self._unknown(column, int(strays[0]), texts[int(strays[0])].as_py())
+        if self.source and (place := (column.source, column.name)) not in self._checked:
+            self._checked.add(place)
+            if advice := self.other_ids(column):
+                log.warning(f"{column.source}: {column.name!r} names unknown ids. {advice}")
         if self.policy == "drop" or not may_add:
             self._strays[
                 f"{column.source}: {{:,}} cells name an unknown id, and their rows are dropped."
@@ -83,13 +116,33 @@ class Numbering:
             log.warning(message.replace("{:,}", f"{count:,}"))
 
     def _unknown(self, column: Column, cell: int, text: str) -> InputError:
+        """Adding or dropping is advised only where it would not hide ids that are written otherwise."""
         near = self.ids.bare().find(Ids.of([text]).bare())[0]
         hint = f" (which has {quoted(self.ids[near])})" if near >= 0 else ""
-        return column.fail(
-            cell,
-            f"is not in the column {self.column!r} of {self.source}{hint}. Correct it, "
-            "or set data.unknown_ids to add or drop.",
-        )
+        if other := self.other_ids(column):
+            advice = other
+        elif near >= 0:
+            advice = "Spell the ids alike in both files."
+        elif self._is_off_by_one(text):
+            advice = (
+                "If one file counts nodes from 0 and the other from 1, make them agree. "
+                "If not, correct it, or set data.unknown_ids to add or drop."
+            )
+        elif len(column) >= _ENOUGH and id_share(column, self.ids) < 0.1:
+            advice = (
+                "Hardly any cell of this column is. Give both files the same ids, "
+                "or name the right columns with --id, data.src and data.dst."
+            )
+        else:
+            advice = "Correct it, or set data.unknown_ids to add or drop."
+        return column.fail(cell, f"is not in the column {self.column!r} of {self.source}{hint}. {advice}")
+
+    def _is_off_by_one(self, text: str) -> bool:
+        """Whether the nodes count from 1 and this is 0, or they count from 0 and this is their number."""
+        if text not in ("0", str(self.listed)):
+            return False
+        counted = Ids.of(None, self.listed + 1)
+        return bool((self.ids.find(counted[1:] if text == "0" else counted[:-1]) >= 0).all())
 
 
 def unique_ids(column: Column) -> IndexedIds:
@@ -102,9 +155,9 @@ def unique_ids(column: Column) -> IndexedIds:
     return ids
 
 
-def id_share(column: Column, ids: Ids) -> float:
+def id_share(column: Column, ids: Ids, most: int = 1000) -> float:
     """Return how many of a column's first filled cells hold one of these ids, as a share."""
-    sample = column.first_filled(1000).text()
+    sample = column.first_filled(most).text()
     return float((ids.match(sample) >= 0).mean()) if len(sample) else 0.0
 
 

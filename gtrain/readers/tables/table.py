@@ -1,23 +1,32 @@
 """A user's table, or a run of its rows, whatever it was read from."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gtrain import memory
 from gtrain.errors import InputError
 from gtrain.graph.runs import Joiner, taken
 from gtrain.graph.shelf import need
 from gtrain.kernels.jit import Array
-from gtrain.readers.columns.column import Column, loose, some, tidy, to_array
+from gtrain.readers.columns.column import TEXT, Column, loose, some, tidy, to_array
+from gtrain.readers.columns.titles import names_of
+
+log = logging.getLogger("gtrain")
 
 MOST_COLUMNS = 100_000
+_KNOWN_BY = 20  # names of a header
 _WORK_A_ROW = 96  # bytes of numbers that labels, a split or one column's encoder hold at once
 
-ID = ("id", "node_id", "nodeid", "node", "_id", ":id", "entity", "uri", "iri")
+ID = (":id", "id", "node_id", "nodeid", "node", "_id", "entity", "uri", "iri")
 LABEL = ("label", "labels", "class", "target")
 SPLIT = ("split",)
 SRC = ("src", "source", "from", "subject", "head", "source_id", "src_id", "from_id", "start_id", ":start_id")
@@ -35,7 +44,7 @@ DST = (
     "dest",
     "destination",
 )
-RELATION = ("relation", "predicate", "rel", "edge_type", "relation_type", "type", ":type")
+RELATION = ("relation", "predicate", "rel", "edge_type", "relation_type", "type", ":type", ":label")
 WEIGHT = ("weight", "edge_weight")
 
 
@@ -46,22 +55,20 @@ class Table:
     rows: Array  # each row's number in the source
     has_header: bool = True  # without one, columns are named 1, 2, 3, ...
     separator: str = ""
+    twins: Mapping[str, str] = field(default_factory=dict)  # `x.1` to `x`, where the header has `x` twice
 
     @classmethod
     def of(
         cls, source: str, names: Sequence[str], arrays: Iterable[Any], rows: Array, **more: Any
     ) -> "Table":
-        """Return a table with trimmed names and cells, and without empty rows."""
-        names = [name.strip() or str(number) for number, name in enumerate(names, 1)]
-        if len(names) > MOST_COLUMNS:
-            raise InputError(f"{source} has {len(names):,} columns; gtrain takes at most {MOST_COLUMNS:,}.")
-        if len(set(names)) < len(names):
-            twice = next(name for number, name in enumerate(names) if name in names[:number])
-            raise InputError(f"{source} has two columns named {twice!r}. Rename one.")
-        table = cls(source, dict(zip(names, map(tidy, arrays), strict=True)), rows, **more)
+        """Return a table with trimmed names and cells, and without empty rows or repeats of its header."""
+        check_columns(len(names), source)
+        titles = [name.strip() for name in names]
+        names, twins = _unique([title or str(number) for number, title in enumerate(titles, 1)])
+        table = cls(source, dict(zip(names, map(tidy, arrays), strict=True)), rows, twins=twins, **more)
         if names and all(values.null_count for values in table.columns.values()):
-            return table.keep(np.any([to_array(v.is_valid()) for v in table.columns.values()], axis=0))
-        return table
+            table = table.keep(np.any([to_array(v.is_valid()) for v in table.columns.values()], axis=0))
+        return _without_header(table, titles) if table.has_header and any(titles) else table
 
     @classmethod
     def joined(cls, parts: Iterable["Table"]) -> "Table":
@@ -109,10 +116,69 @@ class Table:
             raise InputError(f"{self.source} has no column {name!r}, which {key} names. {self.describe()}")
         return found
 
+    def cells_of(self, row: int | np.integer) -> list[str]:
+        """Return one row as text."""
+        return [str(values[int(row)].as_py() or "") for values in self.columns.values()]
+
+    def first_names(self) -> list[str]:
+        """Return enough of the header to know it again."""
+        return list(islice(self.columns, _KNOWN_BY)) if self.has_header else []
+
     def describe(self) -> str:
         if self.has_header:
             return f"Its columns are {some(self.columns, 20)}."
         return f"It was read as having no header (see data.header), with columns 1 to {len(self.columns)}."
+
+
+def check_columns(count: int, source: object) -> None:
+    if count > MOST_COLUMNS:
+        raise InputError(
+            f"{source} has {count:,} columns; gtrain takes at most {MOST_COLUMNS:,}. "
+            "Give so many features as a matrix, in a .npy or .npz file."
+        )
+
+
+def _unique(names: list[str]) -> tuple[list[str], dict[str, str]]:
+    """Number a name that comes again as pandas does: x, x.1, x.2."""
+    taken, counts, twins = set(names), Counter[str](), {}
+    for place, name in enumerate(names):
+        counts[name] += 1
+        if counts[name] > 1:
+            while (twin := f"{name}.{counts[name] - 1}") in taken:
+                counts[name] += 1
+            names[place], twins[twin] = twin, name
+    return names, twins
+
+
+def _without_header(table: Table, titles: list[str]) -> Table:
+    """Where exports were joined, the header comes again."""
+    last = list(table.columns.values())[max(place for place, title in enumerate(titles) if title)]
+    if last.type != TEXT:
+        return table
+    likely = {*titles[:_KNOWN_BY], *titles[-_KNOWN_BY:]}
+    spellings = [change(title) for title in likely for change in (str, str.lower, str.upper, str.title)]
+    suspects = np.flatnonzero(to_array(pc.is_in(last, pa.array(spellings, TEXT))))
+    if not len(suspects):
+        return table
+
+    def plain(cells: Iterable[str]) -> list[str]:
+        return [loose(cell).strip('#%_"') for cell in cells]  # also without a second file's byte-order mark
+
+    header, keep = plain(titles), np.ones(len(table), bool)
+    first = next(iter(table.columns.values())).take(suspects).to_pylist()
+    for row in compress(suspects, map(set(header).__contains__, plain(str(cell or "") for cell in first))):
+        if (cells := plain(table.cells_of(row))) == header:
+            keep[row] = False
+        elif sorted(cells) == sorted(header):
+            raise InputError(
+                f"{table.source}, row {table.rows[row]} is the header again, but in another order. "
+                "Give all joined exports the same order of columns."
+            )
+    if keep.all():
+        return table
+    more = f", as are {again - 1:,} more" if (again := np.count_nonzero(~keep)) > 1 else ""
+    log.warning(f"{table.source}: row {table.rows[keep.argmin()]} repeats the header and is left out{more}.")
+    return table.keep(keep)
 
 
 def check_room(rows: int, what: str) -> None:
@@ -121,6 +187,14 @@ def check_room(rows: int, what: str) -> None:
 
 
 def find_name(among: Iterable[str], *names: str) -> str | None:
-    exact = list(among)
-    loosely = {loose(name): name for name in reversed(exact)}
+    exact = among if isinstance(among, Collection) else list(among)
+    if names and names[0] in exact:
+        return names[0]
+    loosely = _by_loose_name(tuple(exact))
     return next((n if n in exact else loosely[loose(n)] for n in names if loose(n) in loosely), None)
+
+
+@lru_cache(maxsize=2)  # a wide table is asked many times
+def _by_loose_name(titles: tuple[str, ...]) -> dict[str, str]:
+    found = {loose(name): title for title in reversed(titles) for name in names_of(title)[1:]}
+    return found | {loose(title): title for title in reversed(titles)}

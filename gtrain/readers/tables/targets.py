@@ -1,26 +1,30 @@
 """The target type's labels and split, gathered from its table, from other tables and from triples."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gtrain.errors import InputError
 from gtrain.graph.ids import Ids
 from gtrain.graph.runs import changed
-from gtrain.graph.splits import SPLITS, is_labelled
+from gtrain.graph.splits import SPLITS, is_labelled, split_by_time
 from gtrain.kernels.jit import Array
-from gtrain.readers.columns.column import TEXT, Column, distinct, loose, quoted
+from gtrain.readers.columns.column import TEXT, Column, distinct, loose, quoted, some, tidy
 from gtrain.readers.columns.dates import is_date, is_temporal, read_dates
 from gtrain.readers.columns.numbers import is_missing, read_numbers
+from gtrain.readers.columns.titles import title_of
 from gtrain.readers.tables.classes import Labelled, assign, to_labels
 from gtrain.readers.tables.header import Expected
+from gtrain.readers.tables.label_columns import joined_labels
 from gtrain.readers.tables.nodes import TypeReader
 from gtrain.readers.tables.numbering import id_column
 from gtrain.readers.tables.rdf import literal_value
+from gtrain.readers.tables.readings import Reading
 from gtrain.readers.tables.sources import read_table
 from gtrain.readers.tables.table import ID, LABEL, SPLIT, Table
 
@@ -59,10 +63,16 @@ class Targets:
                 self._from_file(source, role)
         self._check_found()
 
-    def labels(self) -> tuple[Array | None, list[str] | None]:
+    def labels(self, splits: Mapping[str, Array]) -> tuple[Array | None, list[str] | None]:
         if not self._labelled:
             return None, None
-        return to_labels(self._labelled, self.reader.numbering.ids, self.config)
+        config, ids = self.config, self.reader.numbering.ids
+        test = splits.get("test") if config.for_training and not config.resplit else None
+        if config.split_time and config.for_training:
+            labels, _ = to_labels(self._labelled, ids, config, quiet=True)
+            if (times := self.times(labels)) is not None and is_labelled(labels).any():
+                test = split_by_time(times, labels, config.split_plan())["test"]
+        return to_labels(self._labelled, ids, config, test)
 
     def splits(self) -> dict[str, Array]:
         codes = np.full(len(self.reader.numbering), _NO_SPLIT, np.int8)
@@ -99,7 +109,10 @@ class Targets:
     def _from_node_table(self, table: Table, *, elsewhere: bool) -> None:
         nodes = np.arange(len(table), dtype=np.int32)
         self.reader.spent.update(self._take_split(table, nodes))
-        name = table.find(*([self.spec.label] if self.spec.label else LABEL))
+        reading = self.reader.reading
+        name = table.find(*self._label_names(reading))
+        if name is None and not (self.spec.label or elsewhere):
+            name = _database_label(table)
         if (
             name is None
             and not (table.has_header or self.spec.label or elsewhere)
@@ -112,7 +125,15 @@ class Targets:
             self.reader.spent.add(name)  # never a feature, even where the labels come from another file
             if not elsewhere:
                 self._warn_of_rivals(table, name)
-                self._labelled.append(Labelled(nodes, table[name]))
+                self._labelled.append(Labelled(nodes, _with_lists(table[name])))
+                reading.columns["label"] = name
+            else:
+                log.info(f"{table.source}: {name!r} is not used, as the labels come from elsewhere.")
+
+    def _label_names(self, reading: Reading) -> Sequence[str]:
+        if self.spec.label:
+            return [self.spec.label]
+        return [*filter(None, [reading.columns.get("label")]), *LABEL]
 
     def _warn_of_rivals(self, table: Table, name: str) -> None:
         rivals = [found for usual in LABEL if (found := table.find(usual)) not in (None, name)]
@@ -124,18 +145,23 @@ class Targets:
 
     def _from_file(self, source: Any, role: str) -> None:
         spec, numbering = self.spec, self.reader.numbering
+        config, reading = self.config, self.reader.readings.of(role)
         names = [
             [spec.id] if spec.id else [*ID, self.reader.id_column or "id"],
-            [spec.label] if spec.label else LABEL,
+            self._label_names(reading),
             SPLIT,
         ]
-        table = read_table(
-            source, Expected(role, names, [numbering.ids], self.config.header, self.config.encoding)
+        ragged = reading.labels == "cells" and reading.columns.get("label") is not None
+        expected = Expected(
+            role, names, [numbering.ids], config.header, config.encoding, reading.header, ragged
         )
+        table = read_table(source, expected)
         self._tables.append(table)
         if not len(table):
             raise InputError(f"{table.source} has no rows. Is the file cut off?")
-        ids = table[(spec.id and table.find(spec.id)) or id_column(table, names[0], numbering.ids)]
+        known = table.find(*filter(None, [spec.id, reading.columns.get("id")]))
+        ids = table[known or id_column(table, names[0], numbering.ids)]
+        reading.header, reading.columns["id"] = table.first_names(), ids.name
         before, nodes = len(numbering), numbering.number(ids)
         if numbering.source is None and len(numbering) > before:
             if (nodes >= before).all():
@@ -152,13 +178,22 @@ class Targets:
         else:
             self._placed.append((nodes, np.full(len(nodes), SPLITS.index(role), np.int8), ids))
         left = [name for name in table.columns if name not in spent]
-        name = table.find(*names[1])
-        if name is None and not spec.label and (role == "labels" or not self._has_own_labels()):
-            name = _likely_label(left)
-        if name in left:
-            self._labelled.append(Labelled(nodes, table[name]))
-        elif role == "labels" and self.config.for_training:
+        name, found = table.find(*names[1]), None
+        if not spec.label and (role == "labels" or not self._has_own_labels()):
+            if name is None or name in table.twins.values():
+                found = joined_labels(table.only(left), reading)
+            name = name or _likely_label(left)
+        if found is None and name in left:
+            found = table[name], [name]
+            reading.columns["label"] = name
+            if table.separator and table[name].is_list:
+                reading.labels = "cells"
+        if found is not None:
+            self._labelled.append(Labelled(nodes, found[0]))
+        elif role == "labels" and config.for_training:
             raise _no_label_column(table, spec.label)
+        if unused := [name for name in left if found is None or name not in found[1]]:
+            log.info(f"{table.source}: not used: {some(unused)}. data.feature_file names a file of features.")
 
     def _has_own_labels(self) -> bool:
         """Whether the labels come from somewhere else than the files of the split."""
@@ -202,6 +237,22 @@ class Targets:
 
 def _literal_values(terms: Any) -> Any:
     return pa.array([term and literal_value(term) for term in terms.to_pylist()], TEXT)
+
+
+def _database_label(table: Table) -> str | None:
+    """Neo4j's and Neptune's own labels are the classes, unless all nodes have the same."""
+    name = table.find(":label")
+    return name if name and len(distinct(table[name].text())[0]) > 1 else None
+
+
+def _with_lists(column: Column) -> Column:
+    """Neo4j and Neptune put a semicolon between a node's labels."""
+    title = title_of(column.name)
+    if column.values.type != TEXT or not (title.is_array or title.role == ":label"):
+        return column
+    if not pc.any(pc.match_substring(column.values, ";")).as_py():
+        return column
+    return replace(column, values=changed(column.values, lambda run: tidy(pc.split_pattern(run, ";"))))
 
 
 def _likely_label(names: list[str]) -> str | None:

@@ -1,0 +1,89 @@
+"""Cells that hold several numbers: `0.1,0.2`, `[1 0 0]`, `[np.float64(0.1), ...]`, or real lists."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gtrain.kernels.jit import Array
+from gtrain.readers.columns import tokens
+from gtrain.readers.columns.column import TEXT, Column, tidy, to_array
+from gtrain.readers.columns.numbers import MISSING
+
+# What numpy, torch and JSON print around the numbers.
+_WRAPPING = (
+    r",\s*(dtype|device|grad_fn|requires_grad|shape)=(\([^)]*\)|[^,)]*)|[A-Za-z][\w.]*\(|[\[\]{}()'\"]"
+)
+_NUMBER = r"(?i)^([+-]?((0|[1-9]\d*)([.,]\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf|nan|null|none|\.\.\.|…)$"
+_SPACED_COMMAS = re.compile(r"\d,\d+\s+-?\d")  # 0,1 0,2
+_GAPS = pa.array(sorted(MISSING), TEXT)
+_MOSTLY = 0.9
+
+
+def separator_of(column: Column) -> str:
+    mark = tokens.separator_of(column)
+    if mark == "," and not column.is_list:
+        cells = column.first_filled(20).text().to_pylist()
+        return " " if any(map(_SPACED_COMMAS.search, cells)) else mark
+    return mark
+
+
+def items(column: Column, separator: str) -> tokens.Tokens:
+    """Return each number as it is written. A cell such as `NA` has none."""
+    if column.is_list:
+        found = tokens.flat(column.values)
+        while pa.types.is_list(found.texts.type) or pa.types.is_large_list(found.texts.type):
+            inner = tokens.flat(found.texts)
+            found = tokens.Tokens(inner.texts, found.cells[inner.cells])
+        return tokens.Tokens(tidy(found.texts), found.cells)
+    texts = column.text()
+    texts = pc.if_else(pc.is_in(pc.utf8_lower(texts), _GAPS), pa.scalar(None, TEXT), texts)
+    texts = pc.replace_substring_regex(texts, _WRAPPING, "")
+    if separator in "|;":
+        return tokens.flat(pc.split_pattern(texts, separator)).filled()
+    texts = pc.replace_substring(texts, "," if separator == "," else ", ", " ")
+    return tokens.flat(pc.utf8_split_whitespace(texts)).filled()
+
+
+def usual_length(lengths: Array) -> int:
+    """Return the commonest length of the cells that are not empty; of two, the longer."""
+    counts = np.bincount(lengths[lengths > 0], minlength=1)
+    return len(counts) - 1 - int(counts[::-1].argmax())
+
+
+def judge(sample: Column) -> str | None:
+    """Return what `shape_of` does, or None if these cells do not hold numbers."""
+    separator = separator_of(sample)
+    lengths, numbers, clean = [], [], 0
+    for run in sample.runs():
+        values, cells = items(run, separator)
+        texts = Column("", values, "", cells).text()
+        fitting = to_array(pc.match_substring_regex(texts, _NUMBER).fill_null(True))
+        clean += len(run) - len(np.unique(cells[~fitting]))
+        plain = pc.replace_substring(texts, ",", ".")
+        plain = pc.if_else(pc.and_(fitting, pc.match_substring_regex(plain, r"\d")), plain, None)
+        lengths.append(np.bincount(cells, minlength=len(run)))
+        numbers.append(to_array(plain.cast(pa.float64())))
+    if clean < _MOSTLY * len(sample):
+        return None
+    return shape_of(np.concatenate(lengths), np.concatenate(numbers))
+
+
+def shape_of(lengths: Array, numbers: Array) -> str:
+    """Tell vectors from lists of indices: "vector", "list", or "either" where the values cannot tell.
+
+    Vectors of which a few are too short are still vectors, so that those rows are refused.
+    """
+    if not (length := usual_length(lengths)):
+        return "list"
+    even = np.mean(lengths[lengths > 0] == length)
+    if ((numbers < 0) | (numbers != np.floor(numbers))).any():
+        return "vector" if even == 1 or (even > 0.5 and length > 1) else "list"
+    rows = numbers[np.repeat(lengths == length, lengths)].reshape(-1, length)
+    repeating = np.mean((np.diff(np.sort(rows)) == 0).any(axis=1))
+    if repeating > 0.5 and even > 0.5:
+        return "vector"
+    if even < _MOSTLY or length == 1:
+        return "list"
+    return "vector" if repeating else "either"
