@@ -1,9 +1,11 @@
 """Node classification with graph neural networks, on graphs too large to train on whole."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # importing typing takes a while, in which the command cannot yet catch Ctrl-C
 if TYPE_CHECKING:
+    from typing import Any
+
     from gtrain.errors import InputError
     from gtrain.experiments.run import train
     from gtrain.experiments.saved import load_run
@@ -28,9 +30,11 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in _HOMES:
         raise AttributeError(f"module 'gtrain' has no attribute {name!r}")
+    if name != "InputError":
+        import_module("gtrain.limits").prepare()
     return getattr(import_module(f"gtrain.{_HOMES[name]}"), name)
 
 

@@ -8,7 +8,6 @@ import errno
 import math
 import mmap
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -20,14 +19,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gtrain import limits
 from gtrain.cache import cache_home
 from gtrain.errors import InputError
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 WORK = 96 << 20  # that arrays leave free, for the pieces being worked on and for compiling kernels
 _ALWAYS_FITS = 1 << 20
 _SHARE_OF_ROOM = 0.5  # that one array may take, so that there is room left to work on it
 _MARGIN = 1.02  # on an amount that is quoted, since no two starts of a process take quite the same
+_MACHINE = "this machine"
 OTHER_SCRATCH = "Free some space, or set GTRAIN_SCRATCH to a folder on another disk."
 
 _bounds: list[int] = []  # not a context variable: memory is the process's, whichever thread takes it
@@ -61,7 +61,7 @@ def bound() -> int | None:
 
 def used() -> int:
     """Return the process's private memory."""
-    if (private := _bytes("/proc/self/status", "RssAnon", "RssShmem")) is not None:
+    if (private := limits.status("RssAnon", "RssShmem")) is not None:
         return private
     import psutil
 
@@ -70,11 +70,20 @@ def used() -> int:
 
 def capacity(sharers: int = 1) -> int:
     """Return the most that `used` can grow to without a bound, where so many processes share the host."""
-    if (free := _bytes("/proc/meminfo", "MemAvailable")) is None:
+    return _tightest(sharers).size
+
+
+def _tightest(sharers: int = 1) -> limits.Limit:
+    """Return what sets the capacity, as the private memory that it allows."""
+    if (free := limits.status("MemAvailable", file=Path("/proc/meminfo"))) is None:
         import psutil
 
         free = psutil.virtual_memory().available
-    return min([used() + free // sharers, *(limit // sharers for limit in _container_limits())])
+    in_use = used()
+    found = [limits.Limit(_MACHINE, in_use + free // sharers)]
+    found += [limits.Limit(name, size // sharers) for name, size in limits.of_groups()]
+    found += [limits.Limit(limits.name_of(f), in_use + limits.room_under(f)) for f in limits.ulimits()]
+    return min(found, key=lambda limit: limit.size)
 
 
 def room() -> int:
@@ -118,10 +127,24 @@ def need(size: int, what: str, *, spare: int = 0) -> None:
     if limit is not None and total <= capacity():
         enough = math.ceil((total + spare) * _MARGIN / 2**20)
         raise InputError(f"memory={limit >> 20}MiB is too little. {what} needs memory={enough}MiB or more.")
+    if (name := _tightest().name) != _MACHINE:
+        raise InputError(
+            f"{what} needs {mib(total)} of memory, and {name} leaves {mib(capacity())} for it. "
+            f"Raise that limit by {mib(total - capacity() + WORK)} or more."
+        )
     raise InputError(
         f"{what} needs {mib(total)} of memory, and this machine has {mib(capacity())} for it. "
         "Close other programs, or use a larger machine."
     )
+
+
+def check_mapping(size: int, what: str) -> None:
+    """Refuse a file that cannot be mapped. `ulimit -v` counts mapped files too, unlike other limits."""
+    if size > max(_ALWAYS_FITS, left := limits.room_under("-v")):
+        raise InputError(
+            f"{what} needs {mib(size)} of address space, and {limits.name_of('-v')} leaves "
+            f"{mib(max(0, left))}. Raise that limit, or lift it and set memory= instead."
+        )
 
 
 def zeros(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
@@ -139,6 +162,7 @@ def on_disk(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """Return zeros in a mapped file without a name, which goes with the array, or with a killed process."""
     if not (size := _size(shape, dtype)):
         return np.zeros(shape, dtype)
+    check_mapping(size, "An array")
     check_scratch(size, "An array that does not fit in memory")
     with tempfile.TemporaryFile(dir=(folder := scratch_folder())) as file:
         file.truncate(size)
@@ -199,17 +223,3 @@ def is_held_in_memory(folder: Path) -> bool:
         return False
     above = {len(place): kind for place, kind in mounts if folder.resolve().is_relative_to(place)}
     return bool(above) and above[max(above)] in ("tmpfs", "ramfs")
-
-
-def _container_limits() -> Iterator[int]:
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # "max" stands for none
-            yield int(Path(file).read_text())
-
-
-def _bytes(file: str, *fields: str) -> int | None:
-    try:
-        found = re.findall(rf"^(?:{'|'.join(fields)}):\s*(\d+) kB", Path(file).read_text(), re.MULTILINE)
-    except OSError:
-        return None
-    return 1024 * sum(map(int, found)) if found else None

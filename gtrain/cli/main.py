@@ -1,19 +1,27 @@
 """The commands, and what each kind of failure prints and exits with."""
 
-import logging
-import sys
-from typing import NoReturn
+try:
+    from gtrain.cli import interrupts
 
-import typer
+    with interrupts.quietly():
+        import logging
+        import sys
+        from typing import NoReturn
 
-from gtrain import launch
-from gtrain.cli.data import import_command, inspect_command
-from gtrain.cli.experiments import run_command, tune_command
-from gtrain.cli.results import evaluate_command, predict_command, report_command
-from gtrain.cli.train import train_command
-from gtrain.errors import InputError
+        import typer
+
+        from gtrain import launch, limits
+        from gtrain.cli.data import import_command, inspect_command
+        from gtrain.cli.experiments import run_command, tune_command
+        from gtrain.cli.results import evaluate_command, predict_command, report_command
+        from gtrain.cli.train import train_command
+        from gtrain.errors import InputError
+except KeyboardInterrupt:
+    raise SystemExit(130) from None
 
 BAD_INPUT, FAILURE = 2, 1
+# How libraries say that they found no memory, in errors of many types.
+_NO_MEMORY = ("allocate memory", "bad_alloc", "map segment", "map zero-fill", "new thread", "launch worker")
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -34,6 +42,7 @@ def _start(context: typer.Context) -> None:
     from gtrain.cli.console import show_log
 
     show_log()
+    limits.prepare()
     rank, size = launch.place()
     if size > 1 and (command := context.invoked_subcommand) != "train":
         raise InputError(f"gtrain {command} runs in one process, not {size}. Start it without a launcher.")
@@ -43,10 +52,16 @@ def _start(context: typer.Context) -> None:
 
 def main() -> None:
     try:
-        app(prog_name="gtrain")  # typer exits with 130 on Ctrl-C
+        with interrupts.quietly():
+            app(prog_name="gtrain")
     except InputError as error:
         _fail(error, BAD_INPUT)
-    except (FloatingPointError, OSError, MemoryError) as error:
+    except Exception as error:
+        if isinstance(error, MemoryError) or any(words in str(error) for words in _NO_MEMORY):
+            named = " and ".join(map(limits.name_of, limits.ulimits()))
+            error.add_note(f"Memory ran out under {named}. Raise that limit." if named else "Memory ran out.")
+        elif not isinstance(error, FloatingPointError | OSError):
+            raise
         _fail(error, FAILURE)
 
 

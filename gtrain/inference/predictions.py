@@ -70,6 +70,7 @@ def _joined(parts: Iterator[pa.Table], rows: int) -> pa.Table:
     first = next(parts)
     if tables.has_room(size := first.nbytes * rows // max(1, len(first))):
         return pa.concat_tables([first, *parts])
+    memory.check_mapping(size, "The table of predictions")
     memory.check_scratch(size, "The table of predictions")
     with writing(folder := memory.scratch_folder()), tempfile.TemporaryFile(dir=folder) as file:
         with pa.ipc.new_stream(file, first.schema) as stream:
