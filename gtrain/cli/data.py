@@ -61,6 +61,7 @@ def import_command(
 def inspect_command(
     arguments: common.DataAndSettings = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
+    verify: Annotated[bool, typer.Option("--verify", help="First check every byte of a store.")] = False,
     nodes: common.NodesFile = None,
     edges: common.EdgesFile = None,
     id_column: common.IdColumn = None,
@@ -72,11 +73,14 @@ def inspect_command(
     """
     data, options, limit = _split(arguments, common.table_flags(nodes, edges, id_column, label))
     from gtrain.cli.summary import collected_warnings, print_summary
+    from gtrain.graph.store import verify_store
     from gtrain.memory import bounded
     from gtrain.readers.config import LabelsOptional
     from gtrain.readers.load import load
     from gtrain.readers.summary import summarise
 
+    if verify:
+        verify_store(Path(data or options["edges"]).expanduser())
     with bounded(limit), collected_warnings() as warnings:
         graph = load(data, LabelsOptional(**options))
         summary = summarise(graph)

@@ -16,6 +16,7 @@ import torch
 
 from gtrain import memory
 from gtrain.errors import InputError
+from gtrain.files import damaged, json_checksum
 from gtrain.graph import mapped
 from gtrain.graph.arrays import to_features
 from gtrain.graph.build import Nodes, RawGraph
@@ -26,7 +27,7 @@ from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 
-FORMAT, MANIFEST = 1, "store.json"
+FORMAT, MANIFEST = 2, "store.json"
 _WAY_OUT = "Free some space, or give another --out."
 _STORED_AS = {"float32": np.float32, "float16": np.float16, "bfloat16": np.int16}  # numpy has no bfloat16
 
@@ -66,11 +67,23 @@ def write_store(graph: Graph, folder: Path, way_out: str = _WAY_OUT) -> None:
         for name, array in arrays.items():
             mapped.save_array(inner, name, array)
         splits = {name: len(nodes) for name, nodes in graph.splits.items()}
-        mapped.save_manifest(inner / MANIFEST, FORMAT, describe(graph) | {"splits": splits})
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        inner.replace(folder)
+        checksums = {name: mapped.block_checksums(inner / f"{name}.npy") for name in arrays}
+        told = describe(graph) | {"splits": splits, "checksums": checksums}
+        mapped.save_manifest(inner / MANIFEST, FORMAT, told | {"crc32": json_checksum(told)})
+        _move_in(inner, folder)
     finally:
         shutil.rmtree(aside)
+
+
+def _move_in(store: Path, folder: Path) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if folder.is_dir():
+            folder.rmdir()  # Windows replaces no folder, not even an empty one
+        store.replace(folder)
+    except OSError:
+        check_free(folder)  # another import may have filled it meanwhile
+        raise
 
 
 def _existing(path: Path) -> Path:
@@ -128,8 +141,27 @@ def _describe_type(node_type: NodeType) -> dict[str, Any]:
     }
 
 
+def verify_store(folder: Path) -> None:
+    """Check every byte of a store. Opening it checks only a sample of each large array."""
+    if not is_store(folder):
+        raise InputError(f"{folder} is no store, and only a store has checksums. Leave out --verify.")
+    with mapped.open_manifest(folder / MANIFEST, FORMAT) as told:
+        if told["format"] == 1:
+            raise InputError(f"The store {folder} has format 1, which has no checksums. Import it again.")
+        _check(folder, told, whole=True)
+
+
+def _check(folder: Path, told: Mapping[str, Any], whole: bool) -> None:
+    if told["crc32"] != json_checksum({key: told[key] for key in told.keys() - {"format", "crc32"}}):
+        raise damaged(folder / MANIFEST)
+    for name, checksums in told["checksums"].items():
+        mapped.check_blocks(folder / f"{name}.npy", checksums, whole)
+
+
 def open_store(folder: Path) -> Graph:
     with mapped.open_manifest(folder / MANIFEST, FORMAT) as told:
+        if told["format"] != 1:
+            _check(folder, told, whole=False)
         types = tuple(_open_type(folder, number, about) for number, about in enumerate(told["node_types"]))
         relations, classes = (
             tuple(Relation(**relation) for relation in told["relations"]),

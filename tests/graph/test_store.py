@@ -80,6 +80,69 @@ def test_a_damaged_store_is_refused(damage, message, tmp_path):
         load_graph(store)
 
 
+def zero_the_last_quarter(data):
+    return data[: -(quarter := len(data) // 4)] + bytes(quarter)
+
+
+def flip_a_bit(data, place=-4):
+    return data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]
+
+
+@pytest.mark.parametrize("damage", [zero_the_last_quarter, flip_a_bit, lambda data: b""])
+@pytest.mark.parametrize("name", ["typed", "tables"])
+def test_damage_to_any_file_is_refused_by_name(name, damage, tmp_path):
+    write_store(GRAPHS[name](), store := tmp_path / "store")
+    for file in store.iterdir():
+        file.write_bytes(damage(before := file.read_bytes()))
+        if file.read_bytes() != before:
+            with pytest.raises(InputError, match=file.name):
+                load_graph(store)
+        file.write_bytes(before)
+
+
+def test_a_large_array_is_sampled_at_opening_and_read_whole_by_verify(tmp_path, monkeypatch):
+    monkeypatch.setattr(mapped, "_BLOCK_BYTES", 256)
+    write_store(load_graph(plain_arrays() | {"x": np.ones((60, 100))}), store := tmp_path / "store")
+    assert "60" in run("inspect", store, "--verify")
+    before = (file := store / "0.features.npy").read_bytes()
+    file.write_bytes(flip_a_bit(before, 300))
+    load_graph(store)
+    with pytest.raises(InputError, match=r"0\.features\.npy is damaged"):
+        run("inspect", store, "--verify")
+    file.write_bytes(before[:8000] + bytes(2000) + before[10000:])
+    with pytest.raises(InputError, match=r"0\.features\.npy is damaged"):
+        load_graph(store)
+
+
+@pytest.mark.parametrize(("data", "message"), [("store-1", "no checksums"), ("tables", "is no store")])
+def test_what_has_no_checksums_is_not_called_verified(data, message):
+    with pytest.raises(InputError, match=message):
+        run("inspect", SAMPLES / data, "--verify")
+
+
+def test_an_empty_folder_is_filled_where_no_folder_can_be_replaced(tmp_path, monkeypatch):
+    def as_on_windows(path, target, replace=Path.replace):
+        if Path(target).is_dir():
+            raise PermissionError(13, "Access is denied")
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    write_store(graph := plain_graph(), tmp_path)
+    assert told(load_graph(tmp_path)) == told(graph)
+
+
+def test_of_two_imports_into_one_folder_the_first_stays(tmp_path, monkeypatch):
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        write_store(typed_graph(), tmp_path / "store")
+        mapped.save_manifest(*arguments)
+
+    monkeypatch.setattr(mapped, "save_manifest", overtaken)
+    with pytest.raises(InputError, match="exists and is not empty"):
+        write_store(plain_graph(), tmp_path / "store")
+    assert told(load_graph(tmp_path / "store")) == told(typed_graph())
+
+
 def test_a_failed_write_leaves_nothing(tmp_path, monkeypatch):
     def full(*_):
         raise OSError("No space left on device")
