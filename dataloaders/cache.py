@@ -26,7 +26,7 @@ from gtrain.kernels.jit import Array
 log = logging.getLogger("gtrain")
 Arrays = dict[str, Array]
 
-VERSION = 3  # raise it whenever the same key would give other arrays
+VERSION = 4  # raise it whenever the same key would give other arrays
 _MOST_BYTES = 8 << 30
 _SHARE_OF_DISK = 0.5  # of what is free: the run needs room too
 _SECONDS = "seconds"
@@ -36,7 +36,7 @@ _savings: list[float] = []
 
 def cached(key: Mapping[str, Any], make: Callable[[], Arrays]) -> Arrays:
     """Return what `make` gives for `key`, whose values are JSON or arrays."""
-    text = json.dumps([VERSION, key], sort_keys=True, default=_describe)
+    text = json.dumps([VERSION, has_metis(), key], sort_keys=True, default=_describe)
     name = hashlib.sha256(text.encode()).hexdigest()
     try:
         path = cache_home() / "samplers" / f"{name}.npy"
@@ -53,6 +53,15 @@ def cached(key: Mapping[str, Any], make: Callable[[], Arrays]) -> Arrays:
     if not _write(path, arrays | {_SECONDS: np.array(uncached)}) or (mapped := _read(path)) is None:
         return arrays
     return {name: mapped[name] for name in arrays}
+
+
+def has_metis() -> bool:
+    """Partitions differ without pymetis, and so does all that is made from them: it is part of each key."""
+    try:
+        import pymetis  # noqa: F401
+    except ImportError:
+        return False
+    return True
 
 
 def seconds_saved() -> float:

@@ -20,7 +20,10 @@ _PARENT, _NEXT, _OUTPUTS, _NODES, _REFUSED = range(5)
 def merge_closest(
     outputs: Array, scores: SparseMatrix, most_outputs: int | None, most_nodes: int | None
 ) -> list[Array]:
-    """Return batches as rows of `scores`, which has a row for each of `outputs` that includes that node."""
+    """Return batches as rows of `scores`, which has a row for each of `outputs` that includes that node.
+
+    Two outputs are as close as the sum of their scores for each other.
+    """
     memory.need(_BYTES_A_NODE * scores.columns + _BYTES_AN_OUTPUT * len(outputs), "Merging the output nodes")
     rows = np.full(scores.columns, -1, np.int32)
     rows[outputs] = own = np.arange(len(outputs))
@@ -28,15 +31,31 @@ def merge_closest(
     forest = np.column_stack([own, own, ones, np.diff(scores.indptr), _UNLIMITED * ones])
     caps = min(most_outputs or _UNLIMITED, _UNLIMITED), min(most_nodes or _UNLIMITED, _UNLIMITED)
     sets = scores.indptr, scores.indices, np.zeros(scores.columns, np.bool_)
-    ranks = scores.values.astype(np.float32, copy=False).view(np.int32)  # as the scores, which are positive
+    closeness = memory.zeros(len(scores.values), np.float32)
+    _add_both_ways(outputs, rows, scores.values, sets, closeness)
+    ranks = closeness.view(np.int32)  # they sort as the floats do, which are positive
     keys = memory.zeros(len(ranks), np.int64)
     keys = keys[: _list_pairs(rows, ranks, sets, keys)]
     keys.sort()  # in place, which a sort of positions would not be
     _join_pairs(forest, keys, rows, ranks, caps, sets)
-    del keys
+    del keys, ranks, closeness
     roots = np.flatnonzero(forest[:, _PARENT] == own)
     roots = roots[np.argsort(-forest[roots, _OUTPUTS], kind="stable")]
     return np.split(*grouped(_pack(forest, roots, -(-len(outputs) // caps[0]), caps, sets)))
+
+
+@kernel
+def _add_both_ways(outputs: Array, rows: Array, scores: Array, sets: tuple[Array, ...], sums: Array) -> None:
+    indptr, nodes, _ = sets
+    for row in range(len(outputs)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            sums[entry] = scores[entry]
+            other = rows[nodes[entry]]
+            if other >= 0:
+                for back in range(indptr[other], indptr[other + 1]):
+                    if nodes[back] == outputs[row]:
+                        sums[entry] += scores[back]
+                        break
 
 
 @kernel

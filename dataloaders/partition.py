@@ -1,15 +1,17 @@
 """Partitions with few cut edges (METIS; Karypis and Kumar 1998).
 
 METIS is given small groups of nodes and their strongest links. That cuts about as few edges, several times
-sooner, and in memory that follows the nodes and not the edges.
+sooner, and in memory that follows the nodes and not the edges. Where pymetis is not installed, parts are
+grown from the same groups.
 """
 
 import numpy as np
 import scipy.sparse
 
 from gtrain import memory
-from gtrain.dataloaders.cache import Arrays, cached
+from gtrain.dataloaders.cache import Arrays, cached, has_metis
 from gtrain.dataloaders.coarsening import both_ways, coarsened, propagate
+from gtrain.dataloaders.growing import grow_parts
 from gtrain.dataloaders.sampler import Task
 from gtrain.graph.graph import Graph
 from gtrain.kernels.jit import Array
@@ -55,7 +57,7 @@ def partition(graph: Graph, parts: int, weights: Array) -> Array:
         weights = np.minimum(weights, heaviest)
     edges = both_ways(graph)
     group, of_groups, links = coarsened(edges, weights, parts)
-    part = _metis(links, parts, of_groups)[group]
+    part = (_metis if has_metis() else grow_parts)(links, parts, of_groups)[group]
     loads = np.bincount(part, weights, parts).astype(np.int64)
     propagate(*edges, weights, part, loads, int(weights.sum() / parts * _SLACK))
     return part

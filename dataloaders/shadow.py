@@ -68,7 +68,7 @@ def _draw_hops(
 ) -> tuple[Array, Array]:
     """Return the nodes drawn for each root, as (position in `roots`, node) pairs."""
     count = graph.num_nodes
-    drawn = [np.arange(len(roots)) * count + roots]
+    drawn = [np.arange(len(roots), dtype=np.int64) * count + roots]
     for fanout in fanouts:
         owners, nodes = np.divmod(drawn[-1], count)
         lows, highs = graph.indptr[nodes], graph.indptr[nodes + 1]

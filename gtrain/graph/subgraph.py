@@ -51,7 +51,7 @@ def induce(graph: Graph, hops: int, outputs: Array, members: Array) -> Subgraph:
 
 def induce_each(graph: Graph, hops: int, roots: Array, owners: Array, members: Array) -> Subgraph:
     """Return a subgraph for each root, side by side. `owners` has each member's position in `roots`."""
-    own, count = np.arange(len(roots) + 1), graph.num_nodes
+    own, count = np.arange(len(roots) + 1, dtype=np.int64), graph.num_nodes
     keys = distinct(np.concatenate([own[:-1] * count + roots, owners.astype(np.int64) * count + members]))
     return _build(
         graph, hops, own, roots, np.searchsorted(keys, own * count), (keys % count).astype(np.int32)

@@ -100,6 +100,20 @@ def test_the_closest_output_nodes_merge_first():
     assert sorted(batch.tolist() for batch in batches) == [[0, 3, 5], [1, 2, 4]]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_closeness_is_the_sum_of_both_scores(seed):
+    rng, outputs = np.random.default_rng(seed), np.arange(0, 40, 2)
+    dense = np.zeros((20, 40))
+    dense[:, outputs] = rng.random((20, 20)) + np.eye(20)
+    both, free, pairs = np.triu(dense[:, outputs] + dense[:, outputs].T, 1), set(range(20)), []
+    for a, b in zip(*np.unravel_index(np.argsort(-both, axis=None), both.shape), strict=True):
+        if a < b and {a, b} <= free:
+            free -= {a, b}
+            pairs.append([a, b])
+    batches = merge_closest(outputs, SparseMatrix.from_scipy(scipy.sparse.csr_array(dense)), 2, None)
+    assert sorted(batch.tolist() for batch in batches) == sorted(pairs)
+
+
 @pytest.mark.parametrize(("most_outputs", "most_nodes"), [(20, None), (None, 60), (15, 50)])
 def test_merged_batches_fill_their_caps_and_keep_to_them(most_outputs, most_nodes):
     graph = plain_graph(directed=False, nodes=300, edges=500)

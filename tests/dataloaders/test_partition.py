@@ -1,7 +1,8 @@
 """Partitions, and the samplers that are built on them."""
 
+import sys
+
 import numpy as np
-import pymetis
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +15,15 @@ from gtrain.models import build_model
 from tests.dataloaders.variants import draws, graph_of, pairs_of
 from tests.graphs import dense_relations, plain_graph, typed_graph
 from tests.training.fixtures import gradients_seen
+
+
+@pytest.fixture(autouse=True, params=["METIS", "grown"])
+def method(request, monkeypatch):
+    if request.param == "METIS":
+        pytest.importorskip("pymetis")
+    else:
+        monkeypatch.setitem(sys.modules, "pymetis", None)
+    return request.param
 
 
 def cliques(count, size):
@@ -92,12 +102,15 @@ def test_groups_are_few_where_propagation_leaves_many(monkeypatch, edges, most_c
     assert cut(graph, part) <= most_cut and np.bincount(part).max() <= 1150
 
 
-def test_the_cut_is_about_that_of_metis_alone(data):
+def test_the_cut_is_about_that_of_metis_alone(data, monkeypatch, method):
     graph = load_graph(data / "pubmed")
     part = partition(graph, 32, np.ones(graph.num_nodes, np.int32))
+    monkeypatch.undo()
+    pymetis = pytest.importorskip("pymetis")
     sparse = graph.keep_edges(graph.indices != entry_rows(graph.indptr))
     adjacency = pymetis.CSRAdjacency(sparse.indptr, sparse.indices.astype(np.int64))
-    assert cut(graph, part) < 1.08 * cut(graph, np.array(pymetis.part_graph(32, adjacency).vertex_part))
+    alone = cut(graph, np.array(pymetis.part_graph(32, adjacency).vertex_part))
+    assert cut(graph, part) < {"METIS": 1.08, "grown": 1.15}[method] * alone
     assert np.bincount(part).max() <= 1.1 * graph.num_nodes / 32
 
 
@@ -130,3 +143,16 @@ def test_a_hubs_row_is_searched_to_the_same_result():
     for batch in draws(graph, {"name": "cluster", "parts": 130, "parts_per_batch": 1}, 1, np.arange(400)):
         nodes = batch.input_nodes
         assert set(pairs_of(batch.blocks[0])) == {(s, d) for s in nodes for d in nodes if dense[d, s]}
+
+
+@pytest.mark.parametrize("name", ["cluster", "ibmb_batch"])
+def test_the_cache_keeps_the_two_methods_apart(name, monkeypatch, tmp_path):
+    def batches():
+        return [sorted(batch.output_nodes) for batch in Loader(graph, {"name": name, "parts": 5})]
+
+    graph = plain_graph(nodes=400, edges=2000)
+    batches()
+    monkeypatch.setitem(sys.modules, "pymetis", None)
+    after_metis = batches()
+    monkeypatch.setenv("GTRAIN_CACHE", str(tmp_path))
+    assert after_metis == batches()

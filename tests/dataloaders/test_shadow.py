@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from gtrain import Trainer
 from gtrain.dataloaders import Loader
 from gtrain.kernels.sparse import entry_rows
 from gtrain.models import build_model
-from tests.dataloaders.variants import draws, graph_of
+from tests.dataloaders.variants import draws, graph_of, pairs_of
 from tests.graphs import plain_graph, typed_graph
 
 
@@ -42,3 +44,16 @@ def test_each_scope_has_the_asked_size(options, size):
 def test_a_run_is_also_scored_through_its_scopes(tmp_path):
     run = gtrain.train(plain_graph(), out=tmp_path, sampler="shadow", train={"epoch_max": 1})
     assert run.metrics["sampled"]["val"]["accuracy"] == run.history[0]["val_accuracy"]
+
+
+@pytest.mark.parametrize("scope", ["pagerank", "hops"])
+def test_scopes_are_right_where_numpy_counts_in_32_bits(scope, monkeypatch):
+    """As numpy 1 does on Windows: an output node's position times the number of nodes passes 2**31."""
+    graph = graph_of([(node, node + 1) for node in range(0, 70_000, 2)], 70_000)
+    narrow = SimpleNamespace(
+        **vars(np) | {"arange": lambda stop, dtype=np.int32: np.arange(stop, dtype=dtype)}
+    )
+    monkeypatch.setattr("gtrain.graph.subgraph.np", narrow)
+    monkeypatch.setattr("gtrain.dataloaders.shadow.np", narrow)
+    (batch,) = draws(graph, {"name": "shadow", "scope": scope, "batch_size": 70_000}, 1, hops=1)
+    assert set(pairs_of(batch.blocks[0])) == {(node ^ 1, node) for node in range(70_000)}

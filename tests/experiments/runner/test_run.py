@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pymetis
 import pytest
 
 import gtrain as library
@@ -169,6 +168,7 @@ def test_a_dead_process_costs_one_run_and_each_run_has_its_own_peak():
 
 
 def test_preprocessing_counts_as_uncached_for_every_seed(run, monkeypatch):
+    pymetis = pytest.importorskip("pymetis")
     clock, real, calls = time.perf_counter, pymetis.part_graph, []
     monkeypatch.setattr(time, "perf_counter", lambda: clock() + 1000 * len(calls))
     monkeypatch.setattr(pymetis, "part_graph", lambda *a, **k: calls.append(1) or real(*a, **k))
