@@ -78,11 +78,14 @@ class MLflow(Callback):
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # gtrain sends nothing anywhere unasked
         from mlflow import MlflowClient
 
-        uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{self._folder / 'mlflow.db'}"
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_url(self._folder / "mlflow.db")
         self._client, note = MlflowClient(uri), self._folder / "mlflow.json"
         if not note.exists():
             write_text(note, json.dumps({"run_id": self._new_run()}) + "\n")
-        self._run = json.loads(note.read_text(encoding="utf-8"))["run_id"]
+        try:
+            self._run = json.loads(note.read_text(encoding="utf-8"))["run_id"]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{note} is damaged. Remove it, to log to a new MLflow run.") from None
         self._client.update_run(self._run, "RUNNING")
         # MLflow cannot forget, so epochs that are trained again are not logged again.
         self._logged = max((m.step for m in self._client.get_metric_history(self._run, "lr")), default=0)
@@ -115,13 +118,23 @@ class MLflow(Callback):
             self._client.set_terminated(self._run, failed if state.error else "FINISHED")
 
 
+def _sqlite_url(file: Path) -> str:
+    from sqlalchemy import URL, make_url
+
+    url = URL.create("sqlite", database=str(file)).render_as_string()
+    if make_url(url).database != str(file):  # before 2.1, it has no way to spell a question mark
+        raise InputError(f"MLflow cannot write to {file} with this SQLAlchemy. Upgrade it to 2.1 or later.")
+    return url
+
+
 _NEEDS = {"tensorboard": ["tensorboard"], "mlflow": ["mlflow", "sqlalchemy", "alembic"]}
+_PACKAGES = {"mlflow": "mlflow-skinny"}  # where it is not called as its module is
 
 
 def check_installed(config: TrainConfig) -> None:
     for name in config.trackers:
-        if not all(map(find_spec, _NEEDS.get(name, ()))):
-            raise InputError(f"train.trackers={name} needs an extra: pip install 'gtrain[{name}]'")
+        if missing := [_PACKAGES.get(need, need) for need in _NEEDS.get(name, ()) if not find_spec(need)]:
+            raise InputError(f"train.trackers={name} needs more libraries: pip install {' '.join(missing)}")
 
 
 def make_trackers(config: TrainConfig, folder: Path | None, settings: Mapping[str, Any]) -> list[Callback]:

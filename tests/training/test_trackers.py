@@ -1,4 +1,6 @@
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -46,9 +48,22 @@ def test_mlflow_reads_each_epoch_once(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
+@pytest.mark.parametrize("name", ["what?mode=ro", "100%25 a%20b#c"])
+def test_mlflows_database_lies_in_the_run_whatever_its_name(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    monkeypatch.chdir(tmp_path)
+    pytest.importorskip("mlflow")
+    pytest.importorskip("sqlalchemy", minversion="2.1")
+    fit(trackers="mlflow", keep={"out": name})
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+    with closing(sqlite3.connect(tmp_path / name / "mlflow.db")) as database:
+        assert database.execute("SELECT count(*) FROM metrics WHERE key = 'lr'").fetchone() == (3,)
+
+
 def test_a_tracker_that_cannot_work_says_why(monkeypatch):
     with pytest.raises(InputError, match="needs a folder"):
         fit(trackers="tensorboard")
     monkeypatch.setattr("gtrain.training.trackers.find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"gtrain\[mlflow\]"):
+    with pytest.raises(InputError, match=r"pip install mlflow-skinny sqlalchemy alembic$"):
         fit(trackers="mlflow")

@@ -37,7 +37,7 @@ def tune(
     trials: int | None = None,
 ) -> "Search":
     if find_spec("optuna") is None:
-        raise InputError("gtrain tune needs Optuna. Install it with: pip install 'gtrain[tune]'")
+        raise InputError("gtrain tune needs Optuna. Install it with: pip install optuna")
     from gtrain.experiments.tuning.search import Search, open_study
 
     if minutes is not None and not minutes > 0:

@@ -133,4 +133,4 @@ def test_a_bad_space_is_refused_before_anything_is_written(space, message):
 def test_without_optuna_the_message_names_the_extra(monkeypatch):
     monkeypatch.setattr(tune, "find_spec", lambda name: None)
     status, printed = tuned()
-    assert status == 2 and "gtrain[tune]" in printed
+    assert status == 2 and "pip install optuna" in printed
