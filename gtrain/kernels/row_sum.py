@@ -13,8 +13,8 @@ LANES = 8
 MOST_VECTORS = 13  # of 16 registers
 _SECOND_LEVEL = 2  # the cache to fetch into: more requests can be on their way to it than to the first
 _LINE = 64  # bytes
-# Sources lie anywhere, so they are asked for before they are needed.
-_VECTORS_AHEAD, _MOST_ENTRIES_AHEAD = 128, 24
+# Sources lie anywhere, so they are asked for early. Far ahead, since only some of them miss the cache.
+_VECTORS_AHEAD, _MOST_ENTRIES_AHEAD = 1280, 128
 
 _WORD, _LONG = ir.IntType(32), ir.IntType(64)
 _FLOATS, _WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_WORD, LANES)
