@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from gtrain.graph.graph import Graph
-from gtrain.graph.pieces import pieces
+from gtrain.inference import tables
 from gtrain.inference.calibration import reliability
 from gtrain.inference.counts import is_right
 from gtrain.inference.metrics import confidence, decide
@@ -32,7 +32,7 @@ def report_details(graph: Graph, nodes: Array, logits: Tensor) -> dict[str, Any]
     }
     if not len(nodes):
         return details
-    parts = (_answers(graph, nodes[span], logits) for span in pieces(len(nodes), logits.shape[1]))
+    parts = (_answers(graph, nodes[span], logits) for span in tables.spans(logits, len(nodes)))
     answers, sure, right = map(np.concatenate, zip(*parts, strict=True))
     details["degrees"] = _by_degree(graph.indptr[nodes + 1] - graph.indptr[nodes], right)
     details["confidence"] = reliability(sure, right)
@@ -44,10 +44,11 @@ def report_details(graph: Graph, nodes: Array, logits: Tensor) -> dict[str, Any]
 
 
 def _answers(graph: Graph, nodes: Array, logits: Tensor) -> tuple[Array, Array, Array]:
-    """Return each node's likeliest class, the confidence of its whole answer, and whether that is right."""
-    rows, several = logits[nodes], graph.multi_label
-    right = is_right(graph.labels[nodes], decide(rows, several).numpy())
-    return rows.argmax(dim=1).int().numpy(), confidence(rows, several).numpy(), right
+    """Return each node's class (none for several labels), its confidence, and whether its answer is right."""
+    rows, several = tables.rows_at(logits, nodes), graph.multi_label
+    answers = decide(rows, several).cpu().numpy()
+    right = is_right(graph.labels[nodes], answers)
+    return answers[:, :0] if several else answers, confidence(rows, several).cpu().numpy(), right
 
 
 def _by_degree(degrees: Array, right: Array) -> list[dict[str, int]]:

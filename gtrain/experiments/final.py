@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from gtrain.dataloaders.loader import Loader
@@ -26,6 +27,7 @@ from gtrain.inference.chunked import split_pass
 from gtrain.inference.finishing import fit_finishing
 from gtrain.inference.metrics import Judge, check_finite, evaluate, majority, score_groups
 from gtrain.inference.predictions import prediction_table, write_table
+from gtrain.inference.propagation import LabelPropagation
 from gtrain.inference.sampled import loader_pass
 from gtrain.inference.spreading import Spreader
 from gtrain.kernels.backend import using
@@ -51,8 +53,8 @@ def finish(
             facts["sampled"] = _sampled(config, graph, model, ranks)
         with _timed(seconds, "inference"):
             outputs = [split_pass(ranks, model, graph, chunk_bytes=config.inference.chunk_bytes)]
-    facts |= {"best_epoch": state.best_epoch, "seconds": seconds} | machine.peak_device_memory(model.device)
-    return ranks.on_first(lambda: _conclude(folder, config, graph, outputs.pop(), facts, ranks.size))
+    facts |= {"best_epoch": state.best_epoch, "seconds": seconds}
+    return ranks.on_first(lambda: _conclude(folder, config, graph, outputs, facts, state))
 
 
 def _held_out(graph: Graph) -> dict[str, Array]:
@@ -60,17 +62,19 @@ def _held_out(graph: Graph) -> dict[str, Array]:
 
 
 def _conclude(
-    folder: Path, config: RunConfig, graph: Graph, own: Tensor, facts: dict[str, Any], ranks: int
+    folder: Path, config: RunConfig, graph: Graph, outputs: list[Tensor], facts: dict[str, Any], state: State
 ) -> dict[str, Any]:
-    """This is handed the only reference to the network's logits, `own`, so that it can free them."""
-    seconds, steps = facts["seconds"], config.final
+    """`outputs` holds the only reference to the network's logits, so that they can be freed."""
+    seconds, steps, device = facts["seconds"], config.final, state.model.device
     held_out = _held_out(graph)
-    spreader, judge = Spreader(graph), Judge(graph, graph.splits["val"], config.train.monitor)
-    with using(config.backend):
+    with using(config.backend), tables.recycling():
+        judge = Judge(graph, graph.splits["val"], config.train.monitor)
+        propagation = LabelPropagation(Spreader(graph, device), judge)
+        own = tables.moved(outputs.pop(), propagation.spreader.device)
         check_finite(own)
         with _timed(seconds, "final"):
             finishing, logits = fit_finishing(
-                spreader, own, judge, smooth=steps.correct_and_smooth, calibrate=steps.calibrate
+                propagation, own, smooth=steps.correct_and_smooth, calibrate=steps.calibrate
             )
         metrics = score_groups(graph, _rows_of(held_out, logits), majority(graph))
         metrics["network"] = {
@@ -80,13 +84,15 @@ def _conclude(
         del own
         if steps.baselines and held_out:
             with _timed(seconds, "baselines"):
-                metrics["baselines"] = _baselines(spreader, held_out, judge)
-    del spreader
+                metrics["baselines"] = _baselines(propagation, held_out, device)
+        del propagation
+        shown = held_out.get(main_group(metrics) or "", np.empty(0, np.int32))
+        details = report_details(graph, shown, logits)
+    logits = tables.moved(logits, tables.HOST)
     write_table(folder / run_folder.PREDICTIONS, prediction_table(graph, np.arange(len(logits)), logits))
-    metrics |= facts | {"peak_memory_mib": machine.peak_memory_mib()}
-    metrics["environment"] = machine.environment(config.device, ranks)
-    shown = held_out.get(main_group(metrics) or "", np.empty(0, np.int32))
-    write_text(folder / DETAILS, json.dumps(report_details(graph, shown, logits)))
+    metrics |= facts | machine.peak_device_memory(device) | {"peak_memory_mib": machine.peak_memory_mib()}
+    metrics["environment"] = machine.environment(config.device, state.ranks.size)
+    write_text(folder / DETAILS, json.dumps(details))
     run_folder.write_metrics(folder, metrics)
     write_report(folder)
     return metrics
@@ -103,8 +109,8 @@ def _rows_of(groups: Groups, logits: Tensor) -> dict[str, tuple[Array, Tensor]]:
     return {name: (nodes, tables.taken(logits, nodes)) for name, nodes in groups.items()}
 
 
-def _baselines(spreader: Spreader, groups: Groups, judge: Judge) -> dict[str, Any]:
-    graph, nodes = spreader.graph, np.concatenate(list(groups.values()))
+def _baselines(propagation: LabelPropagation, groups: Groups, device: torch.device) -> dict[str, Any]:
+    graph, nodes = propagation.spreader.graph, np.concatenate(list(groups.values()))
 
     def scores(logits: Tensor) -> dict[str, Any]:
         parts = zip(groups.items(), logits.split([len(members) for members in groups.values()]), strict=True)
@@ -112,9 +118,9 @@ def _baselines(spreader: Spreader, groups: Groups, judge: Judge) -> dict[str, An
 
     found = {}
     if graph.target.features is not None:
-        found["features_only"] = scores(baselines.features_only(graph, nodes, judge))
+        found["features_only"] = scores(baselines.features_only(graph, nodes, propagation.judge, device))
     if graph.num_edges:
-        found["label_propagation"] = scores(baselines.label_propagation(spreader, nodes, judge))
+        found["label_propagation"] = scores(propagation.logits(nodes))
     return found
 
 

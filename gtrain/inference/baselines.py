@@ -1,4 +1,4 @@
-"""Two cheap models to compare with: one reads only the edges, and one only the features."""
+"""A cheap model of the features alone, to compare with."""
 
 import math
 from collections.abc import Iterator
@@ -11,16 +11,14 @@ from torch import Tensor
 from gtrain.graph.graph import Graph
 from gtrain.inference import tables
 from gtrain.inference.metrics import Judge, node_losses
-from gtrain.inference.spreading import Spreader, as_logits, label_table
-from gtrain.kernels import buffers
+from gtrain.kernels import buffers, resident
 from gtrain.kernels.jit import Array
 from gtrain.kernels.linear import linear
 from gtrain.kernels.rows import Rows
+from gtrain.kernels.transfer import send
 
-_ALPHAS, _ALPHA_WITHOUT_VALIDATION, _SPREADING_STEPS = (0.5, 0.8, 0.9, 0.97), 0.9, 20
-_TRACE = 1e-4
 _HIDDEN, _BATCH, _LEAST_BATCH = 128, 1024, 128
-_FLOATS_OF_A_BATCH, _BATCHES_AT_ONCE = 1 << 19, 8
+_FLOATS_OF_A_BATCH, _BATCHES_AT_ONCE, _MOST_LOGITS = 1 << 19, 8, 1 << 20
 _ROUNDS, _STEPS_OF_A_ROUND, _PATIENCE = 12, 20, 2
 _COPIES_OF_A_WEIGHT = 6  # itself, its gradient, two moments, the best so far and the next best
 _MOST_JUDGED = 5_000
@@ -31,30 +29,18 @@ def weight_bytes(graph: Graph, outputs: int) -> int:
     """Return what training the features model holds, which cannot go to disk."""
     if (features := graph.target.features) is None:
         return 0
-    return 4 * _COPIES_OF_A_WEIGHT * features.width * (outputs if features.is_sparse else _HIDDEN)
+    weights = features.width * outputs if features.is_sparse else (features.width + outputs) * _HIDDEN
+    return 4 * _COPIES_OF_A_WEIGHT * weights
 
 
-def label_propagation(spreader: Spreader, nodes: Array, judge: Judge) -> Tensor:
-    """Return logits for `nodes`. One that no label reaches gets the commonest answer."""
-    graph, alpha = spreader.graph, _ALPHA_WITHOUT_VALIDATION
-    start = label_table(graph, graph.num_outputs)
-    mean = start.sum(dim=0, keepdim=True) / len(graph.splits["train"])
-    prior = as_logits(mean, torch.zeros(graph.num_outputs), _TRACE, graph.multi_label)
+def features_only(graph: Graph, nodes: Array, judge: Judge, device: torch.device = tables.HOST) -> Tensor:
+    """Return logits for `nodes` from a linear model of sparse features, or a small MLP of dense ones.
 
-    def logits(spread: Tensor) -> Tensor:
-        return tables.mapped(lambda rows: as_logits(rows, prior, _TRACE, graph.multi_label), spread)
-
-    if len(judge.nodes):
-        tried = spreader.spread(start, _ALPHAS, _SPREADING_STEPS, judge.nodes)
-        alpha = _ALPHAS[int(np.argmax([judge(logits(rows)) for rows in tried]))]
-    return logits(spreader.spread(start, [alpha], _SPREADING_STEPS, nodes)[0])
-
-
-def features_only(graph: Graph, nodes: Array, judge: Judge) -> Tensor:
-    """Return logits for `nodes` from a linear model of sparse features, or a small MLP of dense ones."""
+    The MLP is trained on `device`, if it has room there. Sparse rows are picked on the host, so they stay.
+    """
     rng = np.random.default_rng(0)
     judge = Judge(graph, rng.permutation(judge.nodes)[:_MOST_JUDGED], judge.monitor)
-    model = _Classifier.of(graph, rng)
+    model = _Classifier.of(graph, rng, device)
     best, kept, waited = -math.inf, model.weights, 0
     with buffers.reusing():
         for _ in _rounds(model, graph, rng):
@@ -70,52 +56,63 @@ def features_only(graph: Graph, nodes: Array, judge: Judge) -> Tensor:
 
 @dataclass(eq=False)
 class _Classifier:
+    """The features model, as plain tensors."""
+
     features: Rows
     weights: list[Tensor]  # each layer's matrix, and then its bias
     centre: Tensor | None  # with `spread`, what standardises dense features
     spread: Tensor
 
     @classmethod
-    def of(cls, graph: Graph, rng: np.random.Generator) -> "_Classifier":
+    def of(cls, graph: Graph, rng: np.random.Generator, device: torch.device) -> "_Classifier":
         features, classes = graph.target.features, graph.num_outputs
         assert features is not None
         sample = features.take(
-            rng.permutation(graph.splits["train"])[: _BATCHES_AT_ONCE * _batch_size(features)]
+            rng.permutation(graph.splits["train"])[: _BATCHES_AT_ONCE * _batch_size(features, classes)]
         )
         if not isinstance(sample.table, Tensor):
             length = math.sqrt(np.square(sample.table.values, dtype=float).sum() / len(sample)) or 1.0
             weights = [torch.zeros(features.width, classes), torch.zeros(classes)]
             return cls(features, weights, None, torch.tensor(length))
-        spread, centre = torch.std_mean(sample.dense(), dim=0, correction=0)
+        if resident.fits(weight_bytes(graph, classes) + 4 * graph.target.count * classes, device):
+            resident.copy_of(sample.table, device)  # without room for it, each batch's rows are sent
+        else:
+            device = tables.HOST
+        spread, centre = torch.std_mean(sample.to(device).dense(), dim=0, correction=0)
         first = torch.from_numpy(rng.standard_normal((features.width, _HIDDEN), np.float32))
         weights = [first / features.width**0.5, torch.zeros(_HIDDEN), torch.zeros(_HIDDEN, classes)]
-        return cls(
-            features, [*weights, torch.zeros(classes)], centre, torch.where(spread > 0, spread, math.inf)
-        )
+        weights = [send(weight, device) for weight in [*weights, torch.zeros(classes)]]
+        return cls(features, weights, centre, torch.where(spread > 0, spread, math.inf))
+
+    @property
+    def device(self) -> torch.device:
+        return self.spread.device
+
+    @property
+    def batch_size(self) -> int:
+        return _batch_size(self.features, len(self.weights[-1]))
 
     def __call__(self, nodes: Array) -> Tensor:
         rows, weights = self.features.take(nodes), self.weights
         if self.centre is None:
             return linear(rows, weights[0]) / self.spread + weights[1]
-        hidden = linear((rows.dense() - self.centre) / self.spread, weights[0], weights[1])
+        hidden = linear((rows.to(self.device).dense() - self.centre) / self.spread, weights[0], weights[1])
         return linear(hidden.relu(), weights[2], weights[3])
 
     @torch.no_grad()
     def predict(self, nodes: Array) -> Tensor:
-        out, step = (
-            tables.blank(len(nodes), len(self.weights[-1])),
-            _BATCHES_AT_ONCE * _batch_size(self.features),
-        )
+        classes = len(self.weights[-1])
+        out = tables.blank(len(nodes), classes, device=self.device)
+        step = min(_BATCHES_AT_ONCE * self.batch_size, max(1, _MOST_LOGITS // classes))
         for start in range(0, len(nodes), step):
             out[start : start + step] = self(nodes[start : start + step])
         return out
 
 
-def _batch_size(features: Rows) -> int:
-    """Wide dense rows come in smaller batches, so that a step stays cheap."""
-    return (
-        _BATCH if features.is_sparse else max(_LEAST_BATCH, min(_BATCH, _FLOATS_OF_A_BATCH // features.width))
-    )
+def _batch_size(features: Rows, classes: int) -> int:
+    """Wide dense rows and many classes come in smaller batches, so that a step stays cheap."""
+    fitting = _BATCH if features.is_sparse else _FLOATS_OF_A_BATCH // features.width
+    return max(_LEAST_BATCH, min(_BATCH, fitting, _MOST_LOGITS // classes))
 
 
 def _rounds(model: _Classifier, graph: Graph, rng: np.random.Generator) -> Iterator[None]:
@@ -125,12 +122,12 @@ def _rounds(model: _Classifier, graph: Graph, rng: np.random.Generator) -> Itera
     # A prior of fixed strength: the more labels, the less it counts.
     decay = _PRIOR / (len(train) * (graph.num_outputs if graph.multi_label else 1))
     optimiser = torch.optim.Adam(weights, weight_decay=decay, fused=True)
-    size = _batch_size(model.features)
+    size = model.batch_size
     for done in range(_ROUNDS):
         optimiser.param_groups[0]["lr"] = lr * (1 - done / _ROUNDS)
         for _ in range(_STEPS_OF_A_ROUND):
             batch = train if len(train) <= size else rng.choice(train, size)
             optimiser.zero_grad()
-            node_losses(model(batch), torch.from_numpy(graph.labels[batch])).mean().backward()
+            node_losses(model(batch), send(graph.labels[batch], model.device)).mean().backward()
             optimiser.step()
         yield

@@ -1,16 +1,17 @@
 """Temperature scaling (Guo et al. 2017), and how far confidence lies from accuracy."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from gtrain.graph.pieces import pieces_of
+from gtrain.inference import tables
 from gtrain.kernels.jit import Array
+from gtrain.kernels.transfer import send
 
-_WIDEST_FACTOR = 20.0
+_WIDEST_FACTOR, _HALVINGS = 20.0, 11
 _BINS = 10
 
 
@@ -20,24 +21,30 @@ def fit_temperature(logits: Tensor, labels: Array) -> float:
     The labels are softened by one node's worth, as in Platt scaling: a few nodes that are all answered
     rightly would otherwise ask for certainty.
     """
-    from scipy.optimize import minimize_scalar
+    device, doubt, multi_label = logits.device, 2 / (len(labels) + 2), labels.ndim == 2
 
-    truth, doubt = torch.from_numpy(labels), 2 / (len(labels) + 2)
+    def expected(shares: Callable[[slice], Tensor]) -> Tensor:
+        """Return the sum of the logits, each weighted by its share."""
+        sums = [(shares(span) * logits[span]).sum(dim=1) for span in tables.spans(logits)]
+        return torch.cat(sums).sum(dtype=torch.float64)
 
-    def summed(scaled: Tensor, truth: Tensor) -> float:
-        if truth.ndim == 2:
-            soft = truth * (1 - doubt) + doubt / 2
-            return float(functional.binary_cross_entropy_with_logits(scaled, soft, reduction="sum"))
-        return float(functional.cross_entropy(scaled, truth, label_smoothing=doubt, reduction="sum"))
+    def softened(span: slice) -> Tensor:
+        truth = send(labels[span], device)
+        if multi_label:
+            return truth * (1 - doubt) + doubt / 2
+        marks = torch.zeros_like(logits[span]).scatter_(1, truth[:, None], 1 - doubt)
+        return marks + doubt / logits.shape[1]
 
-    def loss(log_temperature: float) -> float:
-        temperature = math.exp(log_temperature)
-        return sum(summed(logits[span] / temperature, truth[span]) for span in pieces_of(logits))
+    def predicted(span: slice) -> Tensor:
+        scaled = logits[span] / log_temperature.exp()
+        return scaled.sigmoid() if multi_label else scaled.softmax(dim=1)
 
-    reach = math.log(_WIDEST_FACTOR)
-    return math.exp(
-        minimize_scalar(loss, bounds=(-reach, reach), method="bounded", options={"xatol": 5e-3}).x
-    )
+    # The loss is convex in 1 / temperature, and its slope is the difference of these two sums. Bisecting
+    # on the slope's sign reads no value, so the host waits for a device only at the end.
+    of_labels, log_temperature = expected(softened), logits.new_zeros(())
+    for halving in range(1, _HALVINGS + 1):
+        log_temperature += (expected(predicted) - of_labels).sign() * (math.log(_WIDEST_FACTOR) / 2**halving)
+    return math.exp(float(log_temperature))
 
 
 def reliability(sure: Array, right: Array) -> list[dict[str, float]]:

@@ -95,8 +95,9 @@ def split_pass(
             return run.table(stages, asked, passes[0][1]).whole(asked)
         out = tables.zeros(len(asked), width)
         inputs = run.fold_inputs(stages, asked, [hidden for _, hidden in passes])
-        for (mask, hidden), first in zip(passes, inputs, strict=True):
-            run.table(stages, asked[mask], hidden, first).copy_to(out, np.flatnonzero(mask), asked)
+        with tables.recycling():
+            for (mask, hidden), first in zip(passes, inputs, strict=True):
+                run.table(stages, asked[mask], hidden, first).copy_to(out, np.flatnonzero(mask), asked)
     return out
 
 

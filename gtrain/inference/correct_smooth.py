@@ -1,6 +1,6 @@
 """Correct and Smooth, autoscaled (Huang et al. 2020): spread the training errors, and then the answers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from gtrain.graph.graph import Graph
-from gtrain.graph.pieces import pieces_of
 from gtrain.inference import tables
-from gtrain.inference.spreading import TINY, Spreader, as_logits, label_rows, with_mass
+from gtrain.inference.metrics import Judge
+from gtrain.inference.spreading import TINY, Spreader, as_logits, training_labels, with_mass
+from gtrain.kernels.jit import Array
+from gtrain.kernels.transfer import send
 
 _STEPS = 10
 # The mildest come first, and win a tie.
@@ -21,6 +23,8 @@ _FAINTEST = 1e-4  # a spread error below this is not scaled up in full, since it
 
 @dataclass(frozen=True)
 class CorrectAndSmooth:
+    """The settings of the two steps. Runs store these fields by name."""
+
     correct_alpha: float
     correction: float  # the L1 length of each node's correction; kept, so that new nodes cannot change it
     smooth_alpha: float
@@ -33,42 +37,56 @@ class CorrectAndSmooth:
 
     def apply(self, spreader: Spreader, logits: Tensor) -> Tensor:
         """Return new logits for all target nodes. Those of training nodes have seen their own labels."""
-        graph = spreader.graph
-        guesses, errors = _guesses_and_errors(graph, logits)
+        graph, directions = spreader.graph, {}
         if self.correction:
-            spread = spreader.spread(errors, [self.correct_alpha], self.steps)[0]
-            guesses.add_(_directions(graph, spread), alpha=self.correction)
-            del spread
-        del errors
-        smooth = spreader.spread(guesses, [self.smooth_alpha], self.steps)[0]
-        del guesses
-        return _as_logits(graph, smooth, logits)
+            directions = _directions(spreader, _errors(graph, logits), [self.correct_alpha], self.steps)
+        return self._finished(spreader, logits, _guesses(graph, logits), directions)
+
+    def _finished(
+        self, spreader: Spreader, logits: Tensor, guesses: Tensor, directions: dict[float, Tensor]
+    ) -> Tensor:
+        """This changes `guesses`, and empties `directions` to free them."""
+        if self.correction:
+            guesses.add_(directions[self.correct_alpha], alpha=self.correction)
+        directions.clear()
+        return _as_logits(
+            spreader.graph, spreader.spread(guesses, [self.smooth_alpha], self.steps)[0], logits
+        )
 
 
-def choose(spreader: Spreader, logits: Tensor, merit: Callable[[Tensor], float]) -> CorrectAndSmooth:
-    """Return the settings whose logits for the validation nodes have the most `merit`."""
-    graph = spreader.graph
-    own = tables.taken(logits, graph.splits["val"])
-    tried = _candidates(spreader, logits)
-    return max(tried, key=lambda pair: merit(_as_logits(graph, pair[1], own)))[0]
+def fit(
+    spreader: Spreader, logits: Tensor, judge: Judge, steps: int = _STEPS
+) -> tuple[CorrectAndSmooth, Tensor]:
+    """Return the settings that `judge` scores best, and what their `apply` would give."""
+    graph, steps = spreader.graph, min(steps, _STEPS)
+    errors = _errors(graph, logits)
+    mean_error = float(torch.linalg.vector_norm(errors, 1, dim=1).mean(dtype=torch.float64))
+    directions = _directions(spreader, errors, _CORRECT_ALPHAS, steps)
+    del errors
+    guesses, own = _guesses(graph, logits), tables.taken(logits, judge.nodes)
+    tried = _candidates(spreader, guesses, directions, mean_error, steps, judge.nodes)
+    best = max(tried, key=lambda pair: judge(_as_logits(graph, pair[1], own)))[0]
+    return best, best._finished(spreader, logits, guesses, directions)
 
 
-def _candidates(spreader: Spreader, logits: Tensor) -> Iterator[tuple[CorrectAndSmooth, Tensor]]:
+def _candidates(
+    spreader: Spreader,
+    guesses: Tensor,
+    directions: dict[float, Tensor],
+    mean_error: float,
+    steps: int,
+    nodes: Array,
+) -> Iterator[tuple[CorrectAndSmooth, Tensor]]:
     """Smoothing is linear, so the guesses and the corrections are smoothed apart, and added at each scale."""
-    graph, val = spreader.graph, spreader.graph.splits["val"]
-    guesses, errors = _guesses_and_errors(graph, logits)
-    total = sum(float(errors[span].abs().sum()) for span in pieces_of(errors))
-    mean_error = total / len(graph.splits["train"])
-    plain = spreader.spread(guesses, _SMOOTH_ALPHAS, _STEPS, val)
-    del guesses
+    plain = spreader.spread(guesses, _SMOOTH_ALPHAS, steps, nodes)
     for smooth_alpha, rows in zip(_SMOOTH_ALPHAS[1:], plain[1:], strict=True):
-        yield CorrectAndSmooth(0.0, 0.0, smooth_alpha), rows
-    for alpha, spread in zip(_CORRECT_ALPHAS, spreader.spread(errors, _CORRECT_ALPHAS, _STEPS), strict=True):
-        added = spreader.spread(_directions(graph, spread), _SMOOTH_ALPHAS, _STEPS, val)
+        yield CorrectAndSmooth(0.0, 0.0, smooth_alpha, steps), rows
+    for alpha, direction in directions.items():
+        added = spreader.spread(direction, _SMOOTH_ALPHAS, steps, nodes)
         for size in (scale * mean_error for scale in _SCALES):
             for smooth_alpha, rows, more in zip(_SMOOTH_ALPHAS, plain, added, strict=True):
                 yield (
-                    CorrectAndSmooth(alpha, size, smooth_alpha),
+                    CorrectAndSmooth(alpha, size, smooth_alpha, steps),
                     tables.mapped(partial(torch.add, alpha=size), rows, more),
                 )
 
@@ -77,19 +95,33 @@ def _as_logits(graph: Graph, spread: Tensor, own: Tensor) -> Tensor:
     return tables.mapped(partial(as_logits, trace=_TRACE, multi_label=graph.multi_label), spread, own)
 
 
-def _guesses_and_errors(graph: Graph, logits: Tensor) -> tuple[Tensor, Tensor]:
-    """Return probabilities with the training labels put in, and the errors that this put right."""
-
-    def shares(rows: Tensor) -> Tensor:
-        return (with_mass(rows.sigmoid()) if graph.multi_label else rows.softmax(dim=1)).clamp_min_(TINY)
-
-    train, labels = graph.splits["train"], partial(label_rows, graph, classes=logits.shape[1])
-    guesses = tables.mapped(shares, logits)
-    errors = tables.put(tables.zeros(*guesses.shape), train, lambda some: labels(some) - guesses[some])
-    return tables.put(guesses, train, labels), errors
+def _shares(graph: Graph, logits: Tensor) -> Tensor:
+    return (with_mass(logits.sigmoid()) if graph.multi_label else logits.softmax(dim=1)).clamp_min_(TINY)
 
 
-def _directions(graph: Graph, spread: Tensor) -> Tensor:
-    """Scale spread errors to length 1, in place. Training nodes are right already."""
-    spread /= torch.linalg.vector_norm(spread, 1, dim=1, keepdim=True).clamp_min(_FAINTEST)
-    return spread.index_fill_(0, torch.from_numpy(graph.splits["train"]).long(), 0)
+def _guesses(graph: Graph, logits: Tensor) -> Tensor:
+    """Return the target nodes' probabilities, with the training labels put in."""
+    guesses, train = tables.mapped(partial(_shares, graph), logits), graph.splits["train"]
+    labels = training_labels(graph, logits.shape[1], logits.device)
+    return guesses.index_copy_(0, send(train, logits.device).long(), labels)
+
+
+def _errors(graph: Graph, logits: Tensor) -> Tensor:
+    """Return each training node's label less its probabilities."""
+    errors, train = training_labels(graph, logits.shape[1], logits.device), graph.splits["train"]
+    for span in tables.spans(errors):
+        errors[span] -= _shares(graph, tables.rows_at(logits, train[span]))
+    return errors
+
+
+def _directions(
+    spreader: Spreader, errors: Tensor, alphas: Sequence[float], steps: int
+) -> dict[float, Tensor]:
+    """Return the spread errors for each alpha, scaled to length 1. Training nodes are right already."""
+    train = spreader.graph.splits["train"]
+    spread = spreader.spread(errors, alphas, steps, origins=train)
+    for table in spread:
+        for rows in (table[span] for span in tables.spans(table)):
+            rows /= rows.abs().sum(dim=1, keepdim=True).clamp_min_(_FAINTEST)
+        table.index_fill_(0, send(train, table.device).long(), 0)
+    return dict(zip(alphas, spread, strict=True))

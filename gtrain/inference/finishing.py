@@ -10,7 +10,7 @@ from gtrain.graph.graph import Graph
 from gtrain.inference import correct_smooth, tables
 from gtrain.inference.calibration import fit_temperature
 from gtrain.inference.correct_smooth import CorrectAndSmooth
-from gtrain.inference.metrics import Judge
+from gtrain.inference.propagation import LabelPropagation
 from gtrain.inference.spreading import Spreader
 
 
@@ -28,20 +28,23 @@ class Finishing:
         return cls(smoothing, float(saved["temperature"]), float(saved["network_temperature"]))
 
     def apply(self, spreader: Spreader, logits: Tensor) -> Tensor:
-        """Return the final logits of all target nodes."""
-        smoothing = self.correct_and_smooth
+        """Return the final logits of all target nodes, on the spreader's device."""
+        smoothing, logits = self.correct_and_smooth, tables.moved(logits, spreader.device)
         return self.scaled(spreader.graph, logits, smoothing.apply(spreader, logits) if smoothing else logits)
 
     def scaled(self, graph: Graph, logits: Tensor, smoothed: Tensor) -> Tensor:
         final, train = tables.mapped(lambda rows: rows / self.temperature, smoothed), graph.splits["train"]
-        return tables.put(final, train, lambda some: logits[some] / self.network_temperature)
+        return tables.put(final, train, lambda some: tables.rows_at(logits, some) / self.network_temperature)
 
 
 def fit_finishing(
-    spreader: Spreader, logits: Tensor, judge: Judge, *, smooth: bool, calibrate: bool
+    propagation: LabelPropagation, logits: Tensor, *, smooth: bool, calibrate: bool
 ) -> tuple[Finishing, Tensor]:
-    """Return the steps that the validation nodes speak for, and the final logits."""
-    graph = spreader.graph
+    """Choose Correct and Smooth and the temperatures on the validation set. Also return the final logits.
+
+    `logits` are on the spreader's device. Smoothing takes no more steps than label propagation needs.
+    """
+    spreader, judge, graph = propagation.spreader, propagation.judge, propagation.spreader.graph
     if not len(val := graph.splits["val"]):
         return Finishing(), logits
 
@@ -51,8 +54,7 @@ def fit_finishing(
     own = temperature(of_network := tables.taken(logits, val))
     finishing, smoothed = Finishing(None, own, own), logits
     if smooth and graph.num_edges:
-        best = correct_smooth.choose(spreader, logits, judge)
-        tried = best.apply(spreader, logits)
+        best, tried = correct_smooth.fit(spreader, logits, judge.sample(), propagation.steps)
         final = temperature(of_tried := tables.taken(tried, val))
         # Judged once calibrated: any smoothing lowers an overconfident network's loss, however it answers.
         if judge(of_tried.div_(final)) > judge(of_network.div_(own)):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -14,12 +14,14 @@ from torch.nn import functional
 
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
-from gtrain.graph.pieces import pieces, pieces_of
+from gtrain.graph.pieces import pieces
 from gtrain.inference import tables
 from gtrain.inference.counts import ClassCounts
 from gtrain.kernels.jit import Array
+from gtrain.kernels.transfer import send
 
 SCORES = ("accuracy", "balanced_accuracy", "macro_f1", "micro_f1", "roc_auc", "loss")
+_ENOUGH_TO_CHOOSE = 50_000  # nodes
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def confidence(logits: Tensor, multi_label: bool) -> Tensor:
 
 
 def check_finite(logits: Tensor) -> None:
-    if not all(np.isfinite(logits[span].numpy()).all() for span in pieces_of(logits)):
+    if logits.numel() and not all(math.isfinite(end) for end in logits.aminmax()):  # NaN spreads to both
         raise FloatingPointError("The model's outputs are not finite. Lower train.lr, or scale the features.")
 
 
@@ -70,13 +72,13 @@ def evaluate(graph: Graph, nodes: Array, logits: Tensor, seconds: float = 0.0) -
     rows = _first_places(nodes)
     if not len(rows := rows[graph.labelled[nodes[rows]]]):
         raise InputError("None of the nodes to score has a label.")
-    scored = logits.detach().float().cpu()
+    scored = logits.detach().float()
     if not np.array_equal(rows, np.arange(len(nodes))):
         nodes, scored = nodes[rows], tables.taken(scored, rows)
     check_finite(scored)
     return Evaluation(
         **_counts(graph, nodes, scored).scores(),
-        roc_auc=_roc_auc(graph, nodes, scored.numpy()),
+        roc_auc=_roc_auc(graph, nodes, scored),
         loss=_loss(graph, nodes, scored),
         count=len(nodes),
         seconds=seconds,
@@ -86,15 +88,24 @@ def evaluate(graph: Graph, nodes: Array, logits: Tensor, seconds: float = 0.0) -
 
 @dataclass(frozen=True, eq=False)
 class Judge:
-    """Gives the score `monitor` of logits for `nodes`, signed so that more is better."""
+    """Gives the score `monitor` of logits for the labelled `nodes`, signed so that more is better."""
 
     graph: Graph
     nodes: Array
     monitor: str
 
     def __call__(self, logits: Tensor) -> float:
-        scores = evaluate(self.graph, self.nodes, logits).scores()
-        return -scores["loss"] if self.monitor == "loss" else scores.get(self.monitor, scores["accuracy"])
+        graph, nodes = self.graph, self.nodes
+        if self.monitor == "loss":
+            return -_loss(graph, nodes, logits)
+        if self.monitor == "roc_auc" and (area := _roc_auc(graph, nodes, logits)) is not None:
+            return area
+        scores = _counts(graph, nodes, logits).scores()
+        return scores.get(self.monitor, scores["accuracy"])
+
+    def sample(self, most: int = _ENOUGH_TO_CHOOSE) -> "Judge":
+        """Return a judge of at most so many of the nodes, the same ones each time."""
+        return replace(self, nodes=np.sort(np.random.default_rng(0).permutation(self.nodes)[:most]))
 
 
 def _first_places(nodes: Array) -> Array:
@@ -105,34 +116,40 @@ def _first_places(nodes: Array) -> Array:
 
 
 def _counts(graph: Graph, nodes: Array, logits: Tensor) -> ClassCounts:
-    return _counted(
-        graph, nodes, lambda span: decide(logits[span], graph.multi_label).numpy(), logits.shape[1]
-    )
+    def answers(span: slice) -> Array:
+        return decide(logits[span], graph.multi_label).cpu().numpy()
+
+    return _counted(graph, nodes, answers, tables.spans(logits), logits.shape[1])
 
 
-def _counted(graph: Graph, nodes: Array, answers: Callable[[slice], Array], outputs: int = 0) -> ClassCounts:
+def _counted(
+    graph: Graph, nodes: Array, answers: Callable[[slice], Array], spans: Iterable[slice], outputs: int = 0
+) -> ClassCounts:
     width = max(len(graph.classes), outputs)
-    spans = pieces(len(nodes), width)
     return reduce(add, (ClassCounts.of(graph.labels[nodes[span]], answers(span), width) for span in spans))
 
 
 def _loss(graph: Graph, nodes: Array, logits: Tensor) -> float:
-    total, count = 0.0, 0
-    for span in pieces_of(logits):
-        labels, rows = torch.from_numpy(graph.labels[nodes[span]]), logits[span]
+    total, count = logits.new_zeros((), dtype=torch.float64), 0
+    for span in tables.spans(logits):
+        labels, rows = graph.labels[nodes[span]], logits[span]
         # A class that only test nodes have is always answered wrongly, and has no loss.
         if labels.ndim == 1 and not (known := labels < rows.shape[1]).all():
-            labels, rows = labels[known], rows[known]
-        total, count = total + float(node_losses(rows, labels).sum(dtype=torch.float64)), count + len(labels)
-    return total / count if count else math.nan
+            labels, rows = labels[known], tables.rows_at(rows, np.flatnonzero(known))
+        total += node_losses(rows, send(labels, rows.device)).sum(dtype=torch.float64)
+        count += len(labels)
+    return float(total) / count if count else math.nan
 
 
-def _roc_auc(graph: Graph, nodes: Array, logits: Array) -> float | None:
+def _roc_auc(graph: Graph, nodes: Array, table: Tensor) -> float | None:
     """Rank by logits, since probabilities near 1 round to ties."""
+    if not graph.multi_label and table.shape[1] != 2:
+        return None
+    logits = tables.moved(table, tables.HOST).numpy()
     columns: Iterable[tuple[Array, Array]]
     if graph.multi_label:
         columns = ((graph.labels[nodes, k] > 0, logits[:, k]) for k in range(logits.shape[1]))
-    elif logits.shape[1] == 2 and (labels := graph.labels[nodes]).max() <= 1:
+    elif (labels := graph.labels[nodes]).max() <= 1:
         columns = [(labels > 0, logits[:, 1].astype(np.float64) - logits[:, 0])]
     else:
         return None
@@ -176,7 +193,7 @@ def _counts_of_always(graph: Graph, nodes: Array, classes: Sequence[int]) -> Cla
     shape = graph.labels.shape[1:]
     answer = np.isin(np.arange(shape[0]), classes) if graph.multi_label else classes[0]
     answers = np.broadcast_to(np.asarray(answer, graph.labels.dtype), (len(nodes), *shape))
-    return _counted(graph, nodes, answers.__getitem__)
+    return _counted(graph, nodes, answers.__getitem__, pieces(len(nodes), math.prod(shape)))
 
 
 def _class_rows(counts: ClassCounts, names: Sequence[str]) -> list[dict[str, Any]]:

@@ -38,8 +38,9 @@ class Predictor:
         own = self._network(found := np.flatnonzero(needed))
         if not needed.all():
             own = tables.zeros(len(needed), own.shape[1]).index_copy_(0, torch.from_numpy(found), own)
-        with using(self.backend):
-            return tables.taken(self.finishing.apply(Spreader(graph), own), nodes)
+        with using(self.backend), tables.recycling():
+            final = self.finishing.apply(Spreader(graph, self.model.device), own)
+        return tables.moved(tables.taken(final, nodes), tables.HOST)
 
     def embeddings(self, nodes: Array) -> Tensor:
         return self._network(nodes, embeddings=True)

@@ -1,6 +1,6 @@
 """Label spreading (Zhou et al. 2004): what label propagation and Correct and Smooth both do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,95 +8,114 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gtrain import memory
 from gtrain.graph.graph import Graph
-from gtrain.graph.locality import order_if_it_pays, places_of
-from gtrain.graph.pieces import pieces, row_pieces
 from gtrain.inference import tables
-from gtrain.inference.blocks import listed_block, looked_up, running_edges
-from gtrain.kernels import buffers
-from gtrain.kernels.aggregate import aggregate
-from gtrain.kernels.jit import Array, kernel
-from gtrain.kernels.rows import Rows
-from gtrain.kernels.sparse import SparseMatrix
+from gtrain.inference.adjacency import CompiledAdjacency, TorchAdjacency
+from gtrain.kernels import backend, resident
+from gtrain.kernels.jit import Array
+from gtrain.kernels.transfer import is_remote, send
 
 TINY = 1e-20  # stands for a share of zero: it has a logarithm, and its products are not subnormal
-_USUAL_STEPS = 40  # of one spreader
-_PIECES_OF_A_PRODUCT = 4
+_TABLES, _VALIDATION_TABLES = 8, 20  # held at one time
+_FEW_ROWS = 0.25  # of all: gathering them at each step costs less than summing whole tables
 
 
 class Spreader:
-    """Spreads rows of the target nodes through nodes of every type, over edges of every relation."""
+    """Spreads rows of the target nodes through nodes of every type, over edges of every relation.
 
-    def __init__(self, graph: Graph) -> None:
+    It works on `device` if the graph and the tables have room there, and else on the host.
+    """
+
+    def __init__(self, graph: Graph, device: torch.device = tables.HOST) -> None:
         self.graph = graph
+        self.device = device if is_remote(device) and _has_room(graph, device) else tables.HOST
 
     @cached_property
-    def _layout(self) -> tuple[SparseMatrix, Array]:
-        """The matrix, in an order that keeps neighbours close, and each node's place in that order."""
-        graph, weights = self.graph, self.graph.plain_weights
-        order = order_if_it_pays(graph, [(_USUAL_STEPS * graph.num_edges, graph.num_outputs)])
-        order = np.arange(graph.num_nodes, dtype=np.int32) if order is None else order
-        indptr, places = running_edges(graph.indptr, order), places_of(order)
-        indices, values = _edge_array(graph, np.int32), _edge_array(graph, np.float32)
-        for rows in row_pieces(indptr, _PIECES_OF_A_PRODUCT):
-            block, edges = listed_block(graph, order[rows]), slice(indptr[rows.start], indptr[rows.stop])
-            indices[edges] = looked_up(places, block.nodes[block.num_destinations :])
-            values[edges] = 1 if weights is None else weights[block.edges]
-        _normalise(indptr, indices, values)
-        return SparseMatrix(indptr, indices, values, graph.num_nodes), places
+    def _matrix(self) -> CompiledAdjacency | TorchAdjacency:
+        if backend.compiled(self.device):
+            return CompiledAdjacency.of(self.graph)
+        return TorchAdjacency.of(self.graph, self.device)
 
     def spread(
-        self, start: Tensor, alphas: Sequence[float], steps: int, nodes: Array | None = None
+        self,
+        start: Tensor,
+        alphas: Sequence[float],
+        steps: int,
+        nodes: Array | None = None,
+        origins: Array | None = None,
     ) -> list[Tensor]:
         """Return, for each alpha, the rows of `nodes` after `steps` of x <- alpha S x + (1 - alpha) start.
 
-        Unrolled, that is a weighted sum of the powers of S times `start`, which all alphas share.
+        `start` has a row for each of `origins`, and other nodes start at zero. Both `nodes` and `origins`
+        are all target nodes by default.
         """
-        (matrix, places), width = self._layout, start.shape[1]
+        steps = steps if any(alphas) else 0
+        if nodes is not None and len(nodes) <= _FEW_ROWS * self.graph.num_nodes:
+            return next(self.stages(start, alphas, [steps], nodes, origins))
+        sums, rows = next(self.stages(start, alphas, [steps], None, origins)), self._rows(nodes)
+        return [tables.taken(sums.pop(0), rows) for _ in alphas]
+
+    def stages(
+        self,
+        start: Tensor,
+        alphas: Sequence[float],
+        stops: Sequence[int],
+        nodes: Array | None,
+        origins: Array | None = None,
+    ) -> Iterator[list[Tensor]]:
+        """Yield what `spread` gives after each of the rising numbers of steps, `stops`, in the same tables.
+
+        Unrolled, that is a weighted sum of the powers of S times `start`, which all alphas share. Without
+        `nodes`, the tables have all nodes, in the matrix's order.
+        """
+        matrix, count, width, device = self._matrix, self.graph.num_nodes, start.shape[1], self.device
         padded = width + gap if (gap := -width % tables.LINE) <= width // 8 else width
-        power, spare = (tables.zeros(self.graph.num_nodes, padded) for _ in range(2))
-        power[:, :width].index_copy_(0, torch.from_numpy(places[: len(start)]).long(), start)
-        rows = torch.from_numpy(places[: len(start)] if nodes is None else places[nodes])
-        sums = [tables.zeros(len(rows), width) for _ in alphas]
-        with buffers.reusing():
-            for step in range(steps + 1 if any(alphas) else 1):
-                if step:
-                    power, spare = _multiply(matrix, power, spare), power
-                for span in pieces(len(rows), width):
-                    part = power.index_select(0, rows[span])[:, :width]
-                    for total, alpha in zip(sums, alphas, strict=True):
-                        total[span].add_(part, alpha=alpha**step * (1 - alpha if step < steps else 1))
-        return sums
+        power, spare = (tables.zeros(count, padded, device) for _ in range(2))
+        power[:, :width].index_copy_(0, send(self._rows(origins), device).long(), start)
+        rows = None if nodes is None else send(self._rows(nodes), device)
+        sums = [tables.zeros(count if rows is None else len(rows), width, device) for _ in alphas]
+
+        def add(weights: list[float]) -> None:
+            for span in tables.spans(sums[0]):
+                part = power[span] if rows is None else power.index_select(0, rows[span])
+                for total, weight in zip(sums, weights, strict=True):
+                    total[span].add_(part[:, :width], alpha=weight)
+
+        for step in range(stops[-1] + 1):
+            if step:
+                matrix.multiply(power, spare)
+                power, spare = spare, power
+            if step in stops:  # the last power counts in full
+                add([alpha**step for alpha in alphas])
+                yield sums
+                add([-(alpha ** (step + 1)) for alpha in alphas])
+            else:
+                add([alpha**step * (1 - alpha) for alpha in alphas])
+
+    def _rows(self, nodes: Array | None) -> Array:
+        return self._matrix.rows_of(
+            np.arange(self.graph.target.count, dtype=np.int32) if nodes is None else nodes
+        )
 
 
-def _multiply(matrix: SparseMatrix, table: Tensor, out: Tensor) -> Tensor:
-    weights = matrix.indptr + np.arange(len(matrix.indptr)) * table.shape[1]  # bounds both edges and floats
-    for rows in row_pieces(weights, _PIECES_OF_A_PRODUCT):
-        indptr = matrix.indptr[rows.start : rows.stop + 1]
-        edges = slice(indptr[0], indptr[-1])
-        part = SparseMatrix(indptr - indptr[0], matrix.indices[edges], matrix.values[edges], len(table))
-        out[rows] = aggregate(part, Rows(table))
-    return out
+def _has_room(graph: Graph, device: torch.device) -> bool:
+    arrays = [graph.indptr, graph.indices, graph.plain_weights]
+    to_copy = sum(a.nbytes for a in arrays if a is not None and resident.existing_copy(a, device) is None)
+    rows = _TABLES * graph.num_nodes + _VALIDATION_TABLES * len(graph.splits["val"])
+    return resident.fits(to_copy + 4 * (graph.num_edges + rows * (graph.num_outputs + 1)), device)
 
 
-def _edge_array(graph: Graph, dtype: type) -> Array:
-    """It is read from end to end, which a disk does well, so it leaves the memory to the tables."""
-    make = memory.zeros if tables.has_room(16 * graph.num_edges) else memory.on_disk
-    return make((graph.num_edges,), dtype)
-
-
-def label_table(graph: Graph, classes: int) -> Tensor:
-    """Return a row to spread for each target node: a training node's label, else zeros."""
-    table = tables.zeros(graph.target.count, classes + graph.multi_label)
-    return tables.put(table, graph.splits["train"], lambda some: label_rows(graph, some, classes))
-
-
-def label_rows(graph: Graph, train: Array, classes: int) -> Tensor:
-    labels = torch.from_numpy(graph.labels[train])
-    if graph.multi_label:
-        return with_mass(labels.float())
-    return torch.zeros(len(labels), classes).scatter_(1, labels[:, None], 1.0)
+def training_labels(graph: Graph, classes: int, device: torch.device) -> Tensor:
+    """Return a row to spread for each training node: its label."""
+    train = graph.splits["train"]
+    table = tables.zeros(len(train), classes + graph.multi_label, device)
+    for span in tables.spans(table):
+        labels = send(graph.labels[train[span]], device)
+        if graph.multi_label:
+            table[span] = with_mass(labels.float())
+        else:
+            table[span].scatter_(1, labels[:, None], 1.0)
+    return table
 
 
 def with_mass(shares: Tensor) -> Tensor:
@@ -115,19 +134,3 @@ def as_logits(spread: Tensor, floor: Tensor, trace: float, multi_label: bool) ->
         torch.maximum(with_label, trace * floor.sigmoid() + TINY).log_()
         - torch.maximum(without, trace * (-floor).sigmoid() + TINY).log_()
     )
-
-
-@kernel
-def _normalise(indptr: Array, indices: Array, values: Array) -> None:
-    """Divide each edge's weight by the root of its ends' degrees. Self-loops count for nothing."""
-    incoming, outgoing = np.zeros(len(indptr) - 1), np.zeros(len(indptr) - 1)
-    for row in range(len(indptr) - 1):
-        for edge in range(indptr[row], indptr[row + 1]):
-            if indices[edge] == row:
-                values[edge] = 0
-            incoming[row] += values[edge]
-            outgoing[indices[edge]] += values[edge]
-    for row in range(len(indptr) - 1):
-        for edge in range(indptr[row], indptr[row + 1]):
-            if values[edge] > 0:
-                values[edge] /= np.sqrt(incoming[row] * outgoing[indices[edge]])

@@ -3,16 +3,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.sparse import csr_array
 from torch_geometric.nn.models import CorrectAndSmooth as PygCorrectAndSmooth
 
 from gtrain import load_graph
-from gtrain.inference import correct_smooth, spreading
-from gtrain.inference.baselines import features_only, label_propagation
+from gtrain.inference import adjacency, correct_smooth, propagation, tables
+from gtrain.inference.baselines import features_only
 from gtrain.inference.calibration import fit_temperature
 from gtrain.inference.correct_smooth import CorrectAndSmooth
 from gtrain.inference.finishing import Finishing, fit_finishing
 from gtrain.inference.metrics import Judge, decide
+from gtrain.inference.propagation import LabelPropagation
 from gtrain.inference.spreading import Spreader
+from gtrain.kernels import backend
 from tests.graphs import dense_relations, plain_arrays, plain_graph, typed_graph
 
 
@@ -39,21 +42,48 @@ def judge(graph, split="val"):
     return Judge(graph, graph.splits[split], "accuracy")
 
 
-@pytest.mark.parametrize("graph", [plain_graph(weighted=True), typed_graph()], ids=["directed", "typed"])
-@pytest.mark.parametrize("order", [lambda *_: None, shuffled], ids=["as numbered", "in another order"])
-def test_spreading_is_the_iteration_with_a_dense_matrix(graph, order, monkeypatch):
-    monkeypatch.setattr(spreading, "order_if_it_pays", order)
+def propagating(graph):
+    return LabelPropagation(Spreader(graph), judge(graph))
+
+
+SPREAD_ON = {
+    "directed": plain_graph(weighted=True),
+    "undirected": plain_graph(weighted=True, directed=False),
+    "typed": typed_graph(),
+    "typed, weighted": typed_graph(weighted=True),
+    "typed, directed": typed_graph(directed=True),
+}
+
+
+@pytest.mark.parametrize("graph", SPREAD_ON.values(), ids=SPREAD_ON)
+@pytest.mark.parametrize("way", ["as numbered", "in another order", "torch", "torch in pieces"])
+@pytest.mark.parametrize("width", [2, 15, 100])  # below a vector, padded to a cache line, and in two parts
+def test_spreading_is_the_iteration_with_a_dense_matrix(graph, way, width, monkeypatch):
+    if way == "in another order":
+        monkeypatch.setattr(adjacency, "order_if_it_pays", shuffled)
+    if way == "torch in pieces":
+        monkeypatch.setattr("gtrain.graph.pieces.AT_ONCE", 30)
     weights = dense_relations(graph).amax(dim=0).fill_diagonal_(0)
+    if graph.edge_relations is not None and graph.edge_weights is not None:  # parallel edges share a weight
+        entries = graph.plain_weights, graph.indices, graph.indptr
+        weights = torch.tensor(csr_array(entries, weights.shape).toarray()).double().fill_diagonal_(0)
     matrix = (weights / (weights.sum(1)[:, None] * weights.sum(0)).sqrt()).nan_to_num()
-    count, nodes = graph.target.count, graph.splits["val"]
-    start = torch.zeros(graph.num_nodes, 15).double()  # which is padded to a cache line
-    start[:count] = torch.rand(count, 15)
-    found = Spreader(graph).spread(start[:count].float(), [0.0, 0.3, 0.9], 5, nodes)
-    for alpha, rows in zip([0.0, 0.3, 0.9], found, strict=True):
-        expected = start
-        for _ in range(5):
-            expected = alpha * matrix @ expected + (1 - alpha) * start
-        torch.testing.assert_close(rows, expected[nodes].float())
+    train, few, alphas = graph.splits["train"], graph.splits["val"][:9], [0.0, 0.3, 0.9]
+    start = torch.zeros(graph.num_nodes, width).double()
+    start[train] = given = torch.rand(len(train), width).double()
+
+    def expected(alpha, steps):
+        return start if not steps else alpha * matrix @ expected(alpha, steps - 1) + (1 - alpha) * start
+
+    with backend.using("torch" if "torch" in way else "auto"):
+        spreader = Spreader(graph)
+        whole = spreader.spread(start[: graph.target.count].float(), alphas, 5)
+        for alpha, rows in zip(alphas, whole, strict=True):
+            torch.testing.assert_close(rows, expected(alpha, 5)[: graph.target.count].float())
+        stages = spreader.stages(given.float(), alphas, [2, 5], few, train)
+        for steps, found in zip([2, 5], stages, strict=True):
+            for alpha, rows in zip(alphas, found, strict=True):
+                torch.testing.assert_close(rows, expected(alpha, steps)[few].float())
 
 
 def test_correct_and_smooth_agrees_with_pyg(monkeypatch):
@@ -75,17 +105,23 @@ def test_each_candidate_is_judged_by_what_it_would_give(multi_label):
     graph = typed_graph(multi_label=multi_label)
     logits, spreader = noisy_logits(graph, 1), Spreader(graph)
     judged = []
-    chosen = correct_smooth.choose(spreader, logits, lambda rows: judged.append(rows) or len(judged))
-    assert chosen.correction > 0
-    applied = chosen.apply(spreader, logits)[graph.splits["val"]]
-    torch.testing.assert_close(judged[-1], applied, atol=1e-3, rtol=1e-3)
+
+    class Latest(Judge):
+        def __call__(self, rows):
+            judged.append(rows)
+            return len(judged)
+
+    chosen, final = correct_smooth.fit(spreader, logits, Latest(graph, graph.splits["val"], "accuracy"), 4)
+    assert (chosen.correction > 0, chosen.steps, len(judged)) == (True, 4, 29)
+    assert torch.equal(chosen.apply(spreader, logits), final)
+    torch.testing.assert_close(judged[-1], final[graph.splits["val"]], atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_it_is_kept_where_it_helps_and_training_nodes_keep_the_networks_answer(multi_label):
     graph = communities(multi_label=multi_label)
     logits, (train, _, test) = noisy_logits(graph, 1), graph.splits.values()
-    finishing, final = fit_finishing(Spreader(graph), logits, judge(graph), smooth=True, calibrate=True)
+    finishing, final = fit_finishing(propagating(graph), logits, smooth=True, calibrate=True)
     assert judge(graph, "test")(final[test]) > judge(graph, "test")(logits[test]) + 0.2
     assert torch.equal(decide(final[train], multi_label), decide(logits[train], multi_label))
     assert torch.equal(finishing.apply(Spreader(graph), logits), final)
@@ -94,7 +130,7 @@ def test_it_is_kept_where_it_helps_and_training_nodes_keep_the_networks_answer(m
 def test_it_is_dropped_where_it_does_not_help_and_calibration_changes_no_answer():
     graph = communities(alike=False)
     logits = noisy_logits(graph, 9)
-    finishing, final = fit_finishing(Spreader(graph), logits, judge(graph), smooth=True, calibrate=True)
+    finishing, final = fit_finishing(propagating(graph), logits, smooth=True, calibrate=True)
     assert finishing.correct_and_smooth is None
     assert finishing.temperature != 1
     assert torch.equal(final.argmax(dim=1), logits.argmax(dim=1))
@@ -105,10 +141,10 @@ def test_without_validation_nodes_nothing_is_fitted():
     graph = communities()
     graph = replace(graph, splits={**graph.splits, "val": np.empty(0, np.int32)})
     logits, test = noisy_logits(graph, 1), graph.splits["test"]
-    finishing, final = fit_finishing(Spreader(graph), logits, judge(graph), smooth=True, calibrate=True)
+    finishing, final = fit_finishing(propagating(graph), logits, smooth=True, calibrate=True)
     assert finishing == Finishing()
     assert torch.equal(final, logits)
-    assert judge(graph, "test")(label_propagation(Spreader(graph), test, judge(graph))) > 0.95
+    assert judge(graph, "test")(propagating(graph).logits(test)) > 0.95
     assert judge(graph, "test")(features_only(graph, test, judge(graph))) > 0.85
 
 
@@ -122,7 +158,7 @@ def test_a_known_temperature_is_found(multi_label):
 def test_a_node_that_no_label_reaches_gets_the_commonest_class():
     arrays = {"edge_index": [[0], [3]], "y": [0, 1, 1, 0, 0], "train_idx": [0, 1, 2], "val_idx": []}
     graph = load_graph(arrays | {"test_idx": [3, 4]})
-    logits = label_propagation(Spreader(graph), graph.splits["test"], judge(graph))
+    logits = propagating(graph).logits(graph.splits["test"])
     assert logits.argmax(dim=1).tolist() == [0, 1]
 
 
@@ -138,7 +174,52 @@ def test_by_the_loss_smoothing_gets_no_credit_for_what_a_temperature_would_mend(
     logits, val = 30 * noisy_logits(graph, 2), graph.splits["val"]
     by_loss = Judge(graph, val, "loss")
     plain, final = (
-        fit_finishing(Spreader(graph), logits, by_loss, smooth=smooth, calibrate=True)[1][val]
+        fit_finishing(LabelPropagation(Spreader(graph), by_loss), logits, smooth=smooth, calibrate=True)[1][
+            val
+        ]
         for smooth in (False, True)
     )
     assert by_loss(final) >= by_loss(plain)
+
+
+def test_on_a_large_graph_spreading_stops_once_the_score_does(monkeypatch):
+    graph = communities()
+    logits, test = noisy_logits(graph, 1), graph.splits["test"]
+    assert propagating(graph).steps == 20
+    monkeypatch.setattr(propagation, "_COSTLY_STEP", 0)
+    finishing, final = fit_finishing(early := propagating(graph), logits, smooth=True, calibrate=True)
+    assert finishing.correct_and_smooth.steps == early.steps <= 3
+    assert min(judge(graph, "test")(rows) for rows in (final[test], early.logits(test))) > 0.95
+
+
+def test_spreading_goes_on_while_labels_are_on_their_way(monkeypatch):
+    monkeypatch.setattr(propagation, "_COSTLY_STEP", 0)
+    links = np.delete(np.arange(21), 10)  # two paths, each with a label ten steps from the node to score
+    arrays = {"edge_index": [links, links + 1], "y": np.arange(22) // 11}
+    graph = load_graph(arrays | {"train_idx": [0, 11], "val_idx": [10, 21], "test_idx": []})
+    assert propagating(graph).steps == 11
+    assert judge(graph)(propagating(graph).logits(graph.splits["val"])) == 1
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_plain_torch_chooses_and_answers_as_the_kernels_do(multi_label):
+    graph = communities(multi_label=multi_label)
+    logits, test = noisy_logits(graph, 1), graph.splits["test"]
+
+    def results():
+        finishing, final = fit_finishing(propagating(graph), logits, smooth=True, calibrate=True)
+        return finishing, [final, propagating(graph).logits(test), features_only(graph, test, judge(graph))]
+
+    finishing, expected = results()
+    with backend.using("torch"), tables.recycling():
+        twin, found = results()
+    assert twin.correct_and_smooth == finishing.correct_and_smooth
+    torch.testing.assert_close(found, expected, atol=0.02, rtol=0.01)
+
+
+def test_the_temperature_is_the_minimum_of_torchs_smoothed_loss():
+    logits, labels = 4 * torch.randn(40, 5), torch.randint(5, (40,))
+    logits[torch.arange(40), labels] += 6
+    grid = torch.linspace(0.5, 8, 1500)
+    losses = [torch.nn.functional.cross_entropy(logits / t, labels, label_smoothing=2 / 42) for t in grid]
+    assert fit_temperature(logits, labels.numpy()) == pytest.approx(grid[np.argmin(losses)].item(), rel=5e-3)
