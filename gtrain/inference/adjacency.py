@@ -44,11 +44,8 @@ class CompiledAdjacency:
         order = order_if_it_pays(graph, [(_USUAL_STEPS * graph.num_edges, graph.num_outputs)])
         order = np.arange(count, dtype=np.int32) if order is None else order
         weights = NO_VALUES if graph.plain_weights is None else graph.plain_weights
-        incoming = np.empty(count)
-        over_rows(_incoming, count, graph.num_edges, graph.indptr, graph.indices, weights, incoming)
-        symmetric = not graph.directed and graph.edge_weights is None
-        outgoing = incoming if symmetric else _outgoing(graph.indptr, graph.indices, weights)
-        of_rows, of_columns = (_inverse_root(torch.from_numpy(d)).numpy() for d in (incoming, outgoing))
+        degrees = _degrees(graph.indptr, graph.indices, weights)
+        of_rows, of_columns = _inverse_root(torch.from_numpy(degrees)).numpy()
         indices, values = _edge_array(graph, np.int32), _edge_array(graph, np.float32)
         matrix = cls(running_edges(graph.indptr, order), indices, values, places_of(order))
         given = graph.indptr, graph.indices, weights, of_rows, of_columns
@@ -151,23 +148,18 @@ def _edge_array(graph: Graph, dtype: type) -> Array:
 
 
 @kernel
-def _incoming(start: int, stop: int, indptr: Array, sources: Array, weights: Array, out: Array) -> None:
-    for row in range(start, stop):
+def _degrees(indptr: Array, sources: Array, weights: Array) -> Array:
+    """Return the weighted in-degrees above the out-degrees."""
+    degrees = np.zeros((2, len(indptr) - 1))
+    for row in range(len(indptr) - 1):
         total = 0.0
         for edge in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             if sources[edge] != row:
-                total += weights[edge] if len(weights) else 1.0
-        out[row] = total
-
-
-@kernel
-def _outgoing(indptr: Array, sources: Array, weights: Array) -> Array:
-    out = np.zeros(len(indptr) - 1)
-    for row in range(len(out)):
-        for edge in range(indptr[row], indptr[row + 1]):
-            if sources[edge] != row:
-                out[sources[edge]] += weights[edge] if len(weights) else 1.0
-    return out
+                weight = weights[edge] if len(weights) else 1.0
+                total += weight
+                degrees[1, np.uint32(sources[edge])] += weight
+        degrees[0, row] = total
+    return degrees
 
 
 @kernel
