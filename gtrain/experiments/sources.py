@@ -11,6 +11,7 @@ from gtrain.experiments.config import RunConfig
 from gtrain.experiments.folder import CONFIG
 from gtrain.graph.graph import Graph
 from gtrain.readers.load import load_graph
+from gtrain.readers.tables import parts
 from gtrain.readers.tables.sources import split_sheet
 from gtrain.training import usage
 from gtrain.training.hardware import find_device
@@ -24,7 +25,10 @@ def digest(value: Any) -> str:
 
 def content_key(name: str, ignored: Collection[Path] = ()) -> str:
     """Return a digest of a file or folder that does not depend on where it lies. Other text is its own."""
-    path, sheet = split_sheet(Path(name))
+    path = Path(name)
+    if path.is_absolute() and not path.exists() and (files := parts.files_of(path)):
+        return digest([(file.name, _file_key(file)) for file in files])
+    path, sheet = (path, None) if path.is_dir() else split_sheet(path)
     if not path.is_absolute() or not path.exists():
         return name
     if path.suffix == ".toml":  # it describes the files around it

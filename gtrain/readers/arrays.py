@@ -6,25 +6,22 @@ from typing import Any
 import numpy as np
 
 from gtrain import memory
-from gtrain.errors import InputError, unknown
+from gtrain.errors import InputError
 from gtrain.graph.arrays import to_numpy, to_scipy
 from gtrain.graph.build import Edges, Nodes, RawGraph
 from gtrain.graph.pieces import distinct, first_where, pieces_of, rows_of_entries
 
-_SPLIT_KEYS = {
+SPLIT_KEYS = {
     f"{spelling}_{form}": split
     for split, spellings in {"train": ["train"], "val": ["val", "valid"], "test": ["test"]}.items()
     for spelling in spellings
     for form in ("idx", "mask")
 }
 EDGE_KEYS = ("edge_index", "adj", "adj_t")
-KEYS = (*EDGE_KEYS, "edge_weight", "edge_type", "x", "y", "num_nodes", *_SPLIT_KEYS)
+KEYS = (*EDGE_KEYS, "edge_weight", "edge_type", "x", "y", "num_nodes", *SPLIT_KEYS)
 
 
 def read(arrays: Mapping[str, Any], split_index: int = 0) -> RawGraph:
-    for key in arrays:
-        if key not in KEYS:
-            raise unknown("array", key, KEYS)
     arrays = {key: value for key, value in arrays.items() if value is not None}
     src, dst, weight, size = read_edges(arrays)
     count = count_nodes(arrays) or size or int(max(src.max(initial=-1), dst.max(initial=-1))) + 1
@@ -112,7 +109,7 @@ def _by_relation(edges: Edges, types: Any) -> list[Edges]:
 
 def read_splits(arrays: Mapping[str, Any], index: int = 0) -> dict[str, Any]:
     splits = {}
-    for key, split in _SPLIT_KEYS.items():
+    for key, split in SPLIT_KEYS.items():
         if key in arrays:
             nodes = to_numpy(arrays[key], key)
             if split in splits:

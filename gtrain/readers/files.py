@@ -14,6 +14,7 @@ from typing import IO, Any, cast
 
 from gtrain import memory
 from gtrain.errors import InputError
+from gtrain.readers import signatures
 from gtrain.readers.progress import watched
 
 log = logging.getLogger("gtrain")
@@ -57,6 +58,8 @@ def reading(file: Path) -> Iterator[None]:
     try:
         yield
     except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+        with file.open("rb") as stream:  # it may be whole, and of another format than its name says
+            signatures.check_format_is_read(file, stream.read(signatures.HEAD))
         raise InputError(f"{file} is cut off or damaged ({error}). Copy or export it again.") from None
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror or error}.") from None
@@ -77,9 +80,22 @@ def first_bytes(file: Path, count: int) -> bytes:
         return stream.read(count)
 
 
+def format_of(path: Path) -> str | None:
+    """Return which graph or matrix format a file has, if it is one that gtrain reads."""
+    if not path.is_file():
+        return None
+    head = first_bytes(path, signatures.HEAD)
+    if suffix(path) == ".mtx" and signatures.SIZE_LINE.match(head):  # some collections leave the banner out
+        return signatures.MATRIX_MARKET
+    return signatures.format_of(head)
+
+
 @contextmanager
 def open_text(file: Path, encoding: str | None = None) -> Iterator[IO[str]]:
     """Open text with every kind of line end read as one newline."""
+    signatures.check_format_is_read(file, head := first_bytes(file, signatures.HEAD))
+    if signatures.is_binary(head):
+        raise InputError(f"{file} is binary, in no format that gtrain knows. Export it as CSV or Parquet.")
     encoding = _encoding(file, encoding)
     with open_bytes(file, progress=True) as stream:
         yield io.TextIOWrapper(stream, encoding)

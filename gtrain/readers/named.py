@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gtrain.cache import cache_home
 from gtrain.errors import InputError
-from gtrain.readers import digits
+from gtrain.readers import digits, zips
 from gtrain.readers.progress import with_bar
 
 log = logging.getLogger("gtrain")
@@ -78,8 +78,7 @@ def _download(url: str, file: Path, name: str) -> None:
             if out.tell() < size:
                 raise ValueError(f"it ended after {out.tell():,} of {size:,} bytes")
         if file.suffix == ".zip":
-            with zipfile.ZipFile(file) as archive:
-                archive.extractall(file.parent)  # which keeps every member inside that folder
+            zips.extract(file, file.parent)
             file.unlink()
     except (OSError, ValueError, http.client.HTTPException, zipfile.BadZipFile) as error:
         raise InputError(

@@ -1,5 +1,7 @@
 """Recognises what the user gave, and hands it to its reader."""
 
+import glob
+import logging
 import os
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -10,25 +12,32 @@ from gtrain.errors import InputError
 from gtrain.graph.build import RawGraph
 from gtrain.graph.graph import Graph
 from gtrain.graph.store import is_store, open_store
-from gtrain.readers import arrays, digits, named, networkx, pyg
+from gtrain.readers import array_labels, arrays, attributes, digits, named, networkx, pyg, unused, zips
 from gtrain.readers.columns.column import some
-from gtrain.readers.config import GENERAL_KEYS, DataConfig
+from gtrain.readers.config import FILE_KEYS, GENERAL_KEYS, DataConfig
 from gtrain.readers.files import suffix
-from gtrain.readers.layouts import hgb, linqs, npy, npz, ogb, planetoid, reddit, saint
-from gtrain.readers.tables import discovery, layout
+from gtrain.readers.layouts import geom_gcn, hgb, linqs, mat, npy, npz, ogb, planetoid, reddit, saint
+from gtrain.readers.tables import discovery, graph_files, layout
 from gtrain.readers.tables.read import read_layout
-from gtrain.readers.tables.sources import is_frame
+from gtrain.readers.tables.sources import is_frame, split_sheet
+
+log = logging.getLogger("gtrain")
 
 # In the order in which they are tried, each with the keys that it takes beside the general ones.
-_LAYOUTS: list[tuple[Any, tuple[str, ...]]] = [
-    (npy, ()),
-    (planetoid, ()),
-    (hgb, ()),
-    (saint, ()),
-    (ogb, ("split",)),
-    (reddit, ()),
-    (linqs, ("unknown_ids", "unlabelled", "encoding")),
-]
+_LAYOUTS: dict[Any, tuple[str, ...]] = {
+    npy: attributes.KEYS,
+    planetoid: array_labels.KEYS,
+    hgb: (),
+    saint: array_labels.KEYS,
+    ogb: ("split", *array_labels.KEYS),
+    reddit: array_labels.KEYS,
+    geom_gcn: array_labels.KEYS,
+    linqs: ("nodes", "unknown_ids", "unlabelled", "encoding"),
+    npz: attributes.KEYS,
+    mat: mat.KEYS,
+}
+_AFTER_TABLES = npz, mat  # in a folder, such a file may only go with the tables
+_DEEPEST, _MOST_FOLDERS = 3, 50  # that are looked into for a graph
 
 
 class Found(NamedTuple):
@@ -49,22 +58,22 @@ def read_source(data: Any, config: DataConfig) -> Found:
             return _tables(*layout.described(data, config, None))
         return _tables(discovery.from_frames(data, config), config)
     if isinstance(data, Mapping):
-        return _checked(arrays.read(data, config.split_index), config, "")
+        return _checked(attributes.from_dict(data, config), config, "", attributes.KEYS)
     if pyg.matches(data):
-        return _checked(pyg.read(data, config), config, "")
+        return _checked(pyg.read(data, config), config, "", attributes.KEYS)
     if networkx.matches(data):
         layout_keys = config.model_copy(update={"id": networkx.ID, "src": networkx.SRC, "dst": networkx.DST})
         return _tables(discovery.from_frames(networkx.tables(data), layout_keys), config)
     raise InputError(
         f"A graph cannot be read from a {type(data).__name__}. Give a path, "
-        "a PyG or NetworkX graph, frames as "
+        "a PyG or NetworkX graph, a list of PyG graphs, frames as "
         "{'nodes': ..., 'edges': ...}, or arrays as {'edge_index': ..., 'x': ..., 'y': ...}."
     )
 
 
 def _read_path(name: str | os.PathLike[str], config: DataConfig) -> Found:
     path = Path(name).expanduser()
-    if not path.exists():
+    if not split_sheet(path)[0].exists():
         if name == digits.NAME:
             if config.nodes and not config.edges:  # the demo stands in where no edges are named
                 raise InputError(discovery.NO_EDGES)
@@ -77,36 +86,99 @@ def _read_path(name: str | os.PathLike[str], config: DataConfig) -> Found:
             )
             raise InputError(f"{path} does not exist. {hint}")
         path = named.fetch(name)
+    if zips.kind_of(path) != zips.ARCHIVE:
+        return _read_place(path, config)
+    with zips.unpacked(path) as folder:
+        inside = zips.only_file(folder) or folder
+        while inside.is_dir() and len(top := unused.entries(inside)) == 1 and top[0].is_dir():
+            if _is_graph(inside, config):
+                break
+            inside = top[0]
+        names = {key: name for key in FILE_KEYS if (name := getattr(config, key))}
+        beside = {
+            key: str(path.parent.resolve() / name)
+            for key, name in names.items()
+            if not split_sheet(inside / name)[0].exists() and split_sheet(path.parent / name)[0].exists()
+        }
+        found = _read_place(inside, config.model_copy(update=beside))
+    return found._replace(source=found.source and str(path))
+
+
+def _read_place(path: Path, config: DataConfig) -> Found:
+    file, variable = split_sheet(path)
+    if variable and suffix(file) == ".mat":  # kept as a key, so that later data is read alike
+        path, config = file, config.model_copy(update={"relation_column": variable})
+    if path.is_dir() and config.edges is None and not _is_graph(path, config):
+        path = _graph_within(path, config)
     if is_store(path):
         return Found(open_store(path), config, f"the store {path}")
-    if (described := path if suffix(path) == ".toml" else path / layout.FILE_NAME).is_file():
-        return _tables(*layout.from_toml(described, config))
-    if config.edges is None:
-        for reader, keys in _LAYOUTS:
-            if reader.matches(path):
-                return _checked(reader.read(path, config), config, str(path), keys)
-        if npz.matches(path) and (path.is_file() or not discovery.matches(path)):
-            return _checked(npz.read(path, config), config, str(path))
-        if not discovery.matches(path):
-            if tables := discovery.tables_in(path):
-                raise InputError(
-                    f"{path} holds no graph that gtrain knows: none of its tables ({some(tables)}) "
-                    "is called edges. Name the tables with --nodes and --edges."
-                )
-            raise InputError(
-                f"{path} holds no graph that gtrain knows: no nodes.* and edges.* tables, "
-                "graph.toml, RDF file, "
-                "store or benchmark layout. Name the tables with --nodes and --edges."
-            )
-    return _tables(discovery.from_path(path, config), config)
+    if (toml := path if suffix(path) == ".toml" else path / layout.FILE_NAME).is_file():
+        tables, config = layout.from_toml(toml, config)
+        with unused.naming(unused.beside_tables(toml.parent, tables, config, toml)):
+            return _tables(tables, config)
+    if config.edges is None and (reader := _reader(path)):
+        with unused.naming(unused.beside_layout(path, reader.FILES) if path.is_dir() else []):
+            raw = reader.read(path, config)
+            return _checked(raw, config, str(path), _LAYOUTS[reader], plain_labels=reader not in (hgb, linqs))
+    tables = discovery.from_path(path, config)
+    with unused.naming(unused.beside_tables(path, tables, config)):
+        return _tables(tables, config)
+
+
+def _reader(path: Path) -> Any:
+    """Return the module that reads this layout, or None."""
+    reader = next((reader for reader in _LAYOUTS if path.exists() and reader.matches(path)), None)
+    return None if reader in _AFTER_TABLES and path.is_dir() and discovery.matches(path) else reader
+
+
+def _is_graph(folder: Path, config: DataConfig) -> bool:
+    if config.edges:
+        return split_sheet(folder / config.edges)[0].exists()
+    described = is_store(folder) or (folder / layout.FILE_NAME).is_file()
+    return described or _reader(folder) is not None or discovery.matches(folder)
+
+
+def _graph_within(path: Path, config: DataConfig) -> Path:
+    """Return the one graph further down, as in PyG's `ROOT/NAME/raw`."""
+    tables = discovery.candidates(path).keys() & unused.entries(path)
+    level = [] if tables and not (path / "raw").is_dir() else [path]  # its own tables are what was meant
+    for _ in range(_DEEPEST):
+        level = [each for folder in level for each in unused.entries(folder) if each.is_dir()]
+        if len(level) > _MOST_FOLDERS:
+            break
+        graphs = [folder for folder in level if _is_graph(folder, config)]
+        others = [folder for folder in level if folder not in graphs and (folder / "raw").is_dir()]
+        if len(graphs) == 1 and not others:
+            log.info(f"The graph is read from {graphs[0]}.")
+            for sentence in unused.beside_layout(path, [glob.escape(graphs[0].relative_to(path).parts[0])]):
+                log.warning(sentence)
+            return graphs[0]
+        if graphs:
+            names = some(str(folder.relative_to(path)) for folder in [*graphs, *others])
+            raise InputError(f"{path} holds several graphs: {names}. Give the folder of one.")
+    held = ", ".join(map(unused.described, unused.entries(path)[:8]))
+    if tables:
+        problem = f"none of its tables ({held}) is called edges"
+    else:
+        problem = "no nodes.* and edges.* tables, graph.toml, graph file, store or benchmark layout"
+        problem += f". It has {held}" if held else ""
+    raise InputError(
+        f"{path} holds no graph that gtrain knows: {problem}. "
+        "Name the tables with --nodes and --edges, or give a graph's own file."
+    )
 
 
 def _tables(found: layout.Layout, config: DataConfig) -> Found:
-    return _checked(read_layout(found, config), config, "", tuple(DataConfig.model_fields))
+    found, config = graph_files.opened(found, config)
+    return _checked(
+        read_layout(found, config), config, "", tuple(DataConfig.model_fields), plain_labels=False
+    )
 
 
-def _checked(raw: RawGraph, config: DataConfig, source: str, keys: tuple[str, ...] = ()) -> Found:
-    """Refuse a key that the reader has paid no heed to."""
+def _checked(
+    raw: RawGraph, config: DataConfig, source: str, keys: tuple[str, ...] = (), *, plain_labels: bool = True
+) -> Found:
+    """Refuse a key that the reader has paid no heed to, and settle labels that are a plain array."""
     if config.for_training:
         for key in config.changed():
             if key not in (*GENERAL_KEYS, *keys):
@@ -117,4 +189,7 @@ def _checked(raw: RawGraph, config: DataConfig, source: str, keys: tuple[str, ..
             raise InputError(
                 f"data.target={config.target!r}, but the data has only one node type. Leave it out."
             )
-    return Found(raw, config, source)
+    try:
+        return Found(*(array_labels.settled(raw, config) if plain_labels else (raw, config)), source)
+    except InputError as error:
+        raise InputError(f"{source}: {error}" if source else str(error)) from None

@@ -100,5 +100,7 @@ def test_bad_arrays(change, message):
 
 
 def test_a_key_that_would_do_nothing_is_refused():
-    with pytest.raises(InputError, match=r"data\.label is about tables"):
+    with pytest.raises(InputError, match=r"data\.src is about tables"):
+        load_graph(ARRAYS, src="from")
+    with pytest.raises(InputError, match=r"no 'kind' in the arrays, which data\.label names"):
         load_graph(ARRAYS, label="kind")

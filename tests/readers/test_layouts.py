@@ -6,10 +6,13 @@ import json
 import os
 import pickle
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse
+import torch
+from torch_geometric import datasets
 
 from gtrain import InputError, load_graph
 from tests.graphs import plain_arrays
@@ -26,12 +29,13 @@ def assert_is_the_sample(path, **options):
     assert told(load_graph(path, directed=True, **options)) == told(load_graph(ARRAYS, directed=True))
 
 
-def test_graphsaint(tmp_path):
-    scipy.sparse.save_npz(tmp_path / "adj_full.npz", ADJ)
-    np.save(tmp_path / "feats.npy", X.astype(float))
-    roles = {role: nodes.tolist() for role, nodes in zip(("tr", "va", "te"), SPLITS.values(), strict=True)}
-    write(tmp_path, role_json=json.dumps(roles), class_map_json=json.dumps(dict(enumerate(Y.tolist()))))
+def test_graphsaint(tmp_path, caplog):
+    write_flickr(tmp_path)
+    scipy.sparse.save_npz(tmp_path / "adj_train.npz", ADJ)
+    load_graph(tmp_path, inductive=True)
+    assert not caplog.text
     assert_is_the_sample(tmp_path)
+    assert "adj_train.npz is not used" in caplog.text and "data.inductive=true" in caplog.text
     write(tmp_path, class_map_json=json.dumps({"3": [1, 1], "0": [0, 1]}))
     assert labels_of(load_graph(tmp_path)) == {"3": {"0", "1"}, "0": {"1"}}
 
@@ -66,9 +70,7 @@ def test_npz_with_csr_parts(joint, tmp_path):
 
 
 def test_reddit(tmp_path):
-    roles = sum(np.isin(range(12), nodes) * number for number, nodes in enumerate(SPLITS.values(), 1))
-    np.savez(tmp_path / "reddit_data.npz", feature=X, label=Y, node_types=roles)
-    scipy.sparse.save_npz(tmp_path / "reddit_graph.npz", ADJ.tocoo())
+    write_reddit(tmp_path)
     assert_is_the_sample(tmp_path)
 
 
@@ -79,7 +81,7 @@ def test_linqs(tmp_path):
     assert features_of(graph).tolist() == [[0, 1], [1, 1]]
 
 
-def test_hgb(tmp_path):
+def test_hgb(tmp_path, caplog):
     nodes = "0\tm0\t0\t1,2\n1\tm1\t0\t3,4\n2\tm2\t0\t5,6\n3\ta\t1\n"
     write(
         tmp_path,
@@ -92,6 +94,7 @@ def test_hgb(tmp_path):
     assert set(edges_of(graph)) == {(("0", "0"), "0", ("1", "3")), (("1", "3"), "1", ("0", "0"))}
     assert labels_of(graph) == {"0": {"0", "1"}, "1": {"1"}, "2": {"0"}}
     assert splits_of(graph)["test"] == {"2"}
+    assert "replaced by random ones" in caplog.text
     with pytest.raises(InputError, match=r"link\.dat, row 1.*'9'"):
         load_graph(write(tmp_path, link_dat="0\t9\t0\t1.0\n"))
 
@@ -230,6 +233,92 @@ def test_ogb_edges_that_are_cut_off(tmp_path):
     write_ogb(tmp_path, False, False)
     write_gzipped(tmp_path / "raw", {"edge": PAIRS.T[:-1]})
     with pytest.raises(InputError, match=r"edge\.csv\.gz.*cut off"):
+        load_graph(tmp_path)
+
+
+@pytest.mark.parametrize("typed", [False, True])
+def test_what_ogbs_own_writer_saves(typed, tmp_path, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "outdated", None)
+    monkeypatch.chdir(tmp_path)
+    from ogb.io import DatasetSaver
+
+    def of_type(value):
+        return {"paper": value} if typed else value
+
+    saver = DatasetSaver("ogbn-sample", typed, 1)
+    if typed:
+        graph = {"edge_index_dict": {("paper", "edge", "paper"): PAIRS}, "num_nodes_dict": {"paper": 12}}
+        saver.save_graph_list([graph | {"node_feat_dict": {"paper": X}, "node_year": {"paper": Y}}])
+    else:
+        saver.save_graph_list([{"edge_index": PAIRS, "num_nodes": 12, "node_feat": X, "node_year": Y}])
+    saver.save_target_labels(of_type(Y[:, None]))
+    saver.save_split({name.replace("val", "valid"): of_type(SPLITS[name]) for name in SPLITS}, "time")
+    assert_is_the_sample(root := Path(saver.dataset_dir))
+    assert "node_year" in caplog.text
+
+    class Hostile:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save(dict.fromkeys(["train", "valid", "test"], Hostile()), root / "split/time/split_dict.pt")
+    with pytest.raises(InputError, match="runs no code"):
+        load_graph(root)
+    assert not (tmp_path / "ran").exists()
+
+
+def write_flickr(raw):
+    scipy.sparse.save_npz(raw / "adj_full.npz", ADJ)
+    np.save(raw / "feats.npy", X)
+    roles = {role: nodes.tolist() for role, nodes in zip(("tr", "va", "te"), SPLITS.values(), strict=True)}
+    write(raw, role_json=json.dumps(roles), class_map_json=json.dumps(dict(enumerate(Y.tolist()))))
+
+
+def write_reddit(raw):
+    roles = sum(np.isin(range(12), nodes) * number for number, nodes in enumerate(SPLITS.values(), 1))
+    np.savez(raw / "reddit_data.npz", feature=X, label=Y, node_types=roles)
+    scipy.sparse.save_npz(raw / "reddit_graph.npz", ADJ.tocoo())
+
+
+def write_heterophilous(raw):
+    masks = {f"{name}_masks": [np.isin(range(12), nodes)] * 10 for name, nodes in SPLITS.items()}
+    np.savez(raw / "tolokers.npz", node_features=X, node_labels=Y, edges=PAIRS.T, **masks)
+
+
+def write_geom_gcn(raw, indices=False):
+    cells = [[n, 3, 3] if indices else X[n].tolist() for n in range(12)]
+    rows = [[n, ",".join(map(str, cells[n])), Y[n]] for n in range(12)][:: -1 if indices else 1]
+    head = ["node_id", "feature(feature_amount:11)" if indices else "feature", "label"]
+    write(raw, **{"out1_node_feature_label_txt": as_csv([head, *rows], "\t")})
+    write(raw, **{"out1_graph_edges_txt": as_csv([["node_id", "node_id"], *PAIRS.T], "\t")})
+    for split in range(10):
+        masks = {f"{name}_mask": np.isin(range(12), (nodes + split) % 12) for name, nodes in SPLITS.items()}
+        np.savez(raw / f"{'film' if indices else 'texas'}_split_0.6_0.2_{split}.npz", **masks)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "raw", "write_raw"),
+    [
+        ("Flickr", [], "raw", write_flickr),
+        ("Reddit", [], "raw", write_reddit),
+        ("HeterophilousGraphDataset", ["tolokers"], "tolokers/raw", write_heterophilous),
+        ("WebKB", ["texas"], "texas/raw", write_geom_gcn),
+        ("Actor", [], "raw", lambda raw: write_geom_gcn(raw, indices=True)),
+    ],
+)
+def test_a_pyg_root_equals_pygs_dataset(name, arguments, raw, write_raw, tmp_path, monkeypatch, caplog):
+    (tmp_path / raw).mkdir(parents=True)
+    write_raw(tmp_path / raw)
+    monkeypatch.setattr(kind := getattr(datasets, name), "download", lambda _: pytest.fail("a download"))
+    dataset = kind(str(tmp_path), *arguments)
+    index = 4 if dataset[0].train_mask.ndim == 2 else 0
+    assert told(load_graph(tmp_path, split_index=index)) == told(load_graph(dataset, split_index=index))
+    assert not caplog.text
+
+
+def test_a_root_with_two_datasets(tmp_path):
+    for name in "ab":
+        write_geom_gcn(tmp_path / name / "raw")
+    with pytest.raises(InputError, match="several graphs: 'a/raw', 'b/raw'"):
         load_graph(tmp_path)
 
 

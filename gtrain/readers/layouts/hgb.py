@@ -1,6 +1,7 @@
 """The layout of the Heterogeneous Graph Benchmark (Lv et al. 2021), plain or gzipped."""
 
 import json
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,10 @@ from gtrain.readers.arrays import check_split_index
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import check_read_whole, find, need, open_text
 
+log = logging.getLogger("gtrain")
+
+_PARTS = ("node.dat", "link.dat", "label.dat", "label.dat.test", "info.dat", "meta.dat", "url.dat")
+FILES = (*_PARTS, *(f"{name}.gz" for name in _PARTS))
 Places = dict[str, tuple[str, int]]  # a node's type, and its number within that type
 
 
@@ -38,6 +43,15 @@ def read(path: Path, config: DataConfig) -> RawGraph:
     given = {split: _labels(file, places) for split, file in files.items() if file}
     target = _target(path, config.target or next(iter(given.get("train", {})), None), nodes)
     found = {split: by_type[target.name] for split, by_type in given.items() if by_type[target.name]}
+    if "test" in found:
+        log.warning(
+            f"{files['test']}: HGB published its test labels replaced by random ones. If this is such a "
+            "copy, test scores mean nothing; one far below the validation score shows it."
+        )
+    if others := [name for name, rows in given.get("train", {}).items() if rows and name != target.name]:
+        log.warning(
+            f"{files['train']}: the labels of {others[0]!r} are not used. data.target names the type."
+        )
     labels, classes = _label_array(found, target.count, names.classes.get(target.name, {}))
     splits = {split: list(rows) for split, rows in found.items()}
     return RawGraph(nodes, edges, labels, splits, classes, target.name)

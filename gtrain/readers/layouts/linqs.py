@@ -1,20 +1,32 @@
 """The LINQS layout (Sen et al. 2008): `NAME.content` has ids, words and classes, `NAME.cites` edges."""
 
+import logging
 from pathlib import Path
 
 from gtrain.errors import InputError
 from gtrain.graph.build import PLAIN_TYPE, RawGraph
+from gtrain.readers.columns.column import some
 from gtrain.readers.config import DataConfig
-from gtrain.readers.files import need
+from gtrain.readers.files import find, need, suffix
 from gtrain.readers.tables.feature_files import read_matrix
 from gtrain.readers.tables.header import Expected
-from gtrain.readers.tables.layout import EdgeTable, End, Layout, NodeTable
+from gtrain.readers.tables.layout import EdgeTable, End, Layout, NodeTable, locate
 from gtrain.readers.tables.read import read_layout
 from gtrain.readers.tables.sources import read_table
 
+log = logging.getLogger("gtrain")
+
+FILES = ("*.content", "*.content.gz", "*.cites", "*.cites.gz")
+
 
 def _contents(path: Path) -> list[Path]:
-    return sorted([*path.glob("*.content"), *path.glob("*.content.gz")]) if path.is_dir() else []
+    if path.is_dir():
+        return sorted([*path.glob("[!.]*.content"), *path.glob("[!.]*.content.gz")])
+    return [path] if suffix(path) == ".content" and find(path.parent, _cites_name(path)) else []
+
+
+def _cites_name(content: Path) -> str:
+    return content.name.removesuffix(".gz").removesuffix("content") + "cites"
 
 
 def matches(path: Path) -> bool:
@@ -22,8 +34,18 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, config: DataConfig) -> RawGraph:
-    content = _contents(path)[0]
-    cites = need(path, content.name.removesuffix(".gz").removesuffix("content") + "cites")
+    content, *others = _contents(path)
+    if config.nodes:
+        content = locate(config.nodes, content.parent)
+    elif others:
+        log.warning(
+            f"Not used in {path}: {some(file.name for file in others)}, with their .cites files. "
+            f"data.nodes={others[0].name} reads that graph, and 'data.nodes=*.content' all as one."
+        )
+    if "*" in content.name:
+        cites = content.with_name(_cites_name(content) + "*")
+    else:
+        cites = need(content.parent, _cites_name(content))
     config = config.overriding(header=False, unknown_ids="drop")  # the published files cite absent papers
     table = read_table(content, Expected("nodes", header=False, encoding=config.encoding))
     if len(table.columns) < 3:

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from gtrain.graph.build import RawGraph
-from gtrain.graph.mapped import open_npy
-from gtrain.readers import arrays
+from gtrain.graph.mapped import open_npy, read_header
+from gtrain.readers import attributes
 from gtrain.readers.config import DataConfig
+
+FILES = ("*.npy",)
 
 
 def matches(path: Path) -> bool:
@@ -13,7 +15,14 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, config: DataConfig) -> RawGraph:
-    files = {key: path / f"{key}.npy" for key in arrays.KEYS}
-    return arrays.read(
-        {key: open_npy(file) for key, file in files.items() if file.is_file()}, config.split_index
-    )
+    shapes = {file.stem: _shape(file) for file in sorted(path.glob("[!.]*.npy"))}
+    named = attributes.Attributes(str(path), shapes, lambda name: open_npy(path / f"{name}.npy"))
+    return attributes.read(named, config)
+
+
+def _shape(file: Path) -> attributes.Shape:
+    try:
+        with file.open("rb") as stream:
+            return read_header(stream)[0]
+    except (OSError, ValueError, EOFError):  # which matters only if the array is used
+        return ()

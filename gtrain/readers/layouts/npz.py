@@ -17,26 +17,24 @@ from gtrain.graph.build import RawGraph
 from gtrain.graph.mapped import read_header
 from gtrain.graph.pieces import converted, pieces_of
 from gtrain.kernels.jit import Array
-from gtrain.readers import arrays
+from gtrain.readers import attributes, zips
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import reading
 
+FILES = ("*.npz",)
 _SPELLINGS = {
-    "edges": "edge_index",
-    "node_features": "x",
-    "attr_matrix": "x",
-    "node_labels": "y",
-    "labels": "y",
-    **{f"{split}_masks": f"{split}_mask" for split in ("train", "val", "test")},
-    **{key: key for key in arrays.KEYS},
+    "edge_index": ("edge_index", "edges"),
+    "adj": ("adj_matrix", "adj"),
+    "x": ("x", "attr_matrix", "attr", "node_features", "features"),
+    "y": ("y", "labels", "node_labels", "label", "target"),
 }
-_MATRICES = {"adj_": "adj", "adj_matrix.": "adj", "attr_": "x", "attr_matrix.": "x", "labels_": "y"}
+_CSR_PARTS = ("data", "indices", "indptr", "shape")
 
 
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
-        return sorted(path.glob("*.npz"))
-    return [path] if path.suffix.lower() == ".npz" else []
+        return sorted(path.glob("[!.]*.npz"))
+    return [path] if path.suffix.lower() == ".npz" or zips.kind_of(path) == zips.NPZ else []
 
 
 def matches(path: Path) -> bool:
@@ -48,15 +46,25 @@ def read(path: Path, config: DataConfig) -> RawGraph:
     if others:
         raise InputError(f"{path} holds both {file.name} and {others[0].name}. Give the file itself.")
     with open_npz(file) as stored:
-        found = {key: stored[name] for name, key in _SPELLINGS.items() if name in stored}
-        found |= {
-            key: _compressed(stored, start) for start, key in _MATRICES.items() if f"{start}indptr" in stored
-        }
         ids, classes = _texts(stored, "node_names"), _texts(stored, "class_names")
-        raw = arrays.read(found, config.split_index)
+        named = _attributes(stored, str(file))
+        named.used |= {"node_names", "class_names"}
+        raw = attributes.read(named, config, _SPELLINGS)
     if ids and len(set(ids)) == len(ids) == raw.nodes[0].count:
         raw = replace(raw, nodes=[replace(raw.nodes[0], ids=ids)])
-    return replace(raw, classes=classes)
+    return replace(raw, classes=None if config.label in set(named.shapes) - {*_SPELLINGS["y"]} else classes)
+
+
+def _attributes(stored: "_Archive", source: str) -> attributes.Attributes:
+    """The parts of a CSR matrix, such as `adj_indptr` or `adj_matrix.indptr`, go by one name."""
+    starts = {name[:-7]: name[:-6] for name in stored if name.endswith(("_indptr", ".indptr"))}
+    starts = {name: start for name, start in starts.items() if all(start + p in stored for p in _CSR_PARTS)}
+    parts = {start + part for start in starts.values() for part in _CSR_PARTS}
+    shapes = {name: stored.shape(name) for name in stored if name not in parts}
+    shapes |= {name: tuple(stored[f"{start}shape"].tolist()) for name, start in starts.items()}
+    return attributes.Attributes(
+        source, shapes, lambda name: _compressed(stored, starts[name]) if name in starts else stored[name]
+    )
 
 
 class _Archive(Mapping[str, Array]):
@@ -75,6 +83,10 @@ class _Archive(Mapping[str, Array]):
     def __contains__(self, name: object) -> bool:
         return name in self._members
 
+    def shape(self, name: str) -> tuple[int, ...]:
+        with self._archive.open(self._members[name]) as stream:
+            return read_header(stream)[0]
+
     def __getitem__(self, name: str) -> Array:
         with self._archive.open(member := self._members[name]) as stream:
             shape, fortran, dtype = read_header(stream)
@@ -89,12 +101,12 @@ class _Archive(Mapping[str, Array]):
 
 
 @contextmanager
-def open_npz(file: Path) -> Iterator[Mapping[str, Any]]:
+def open_npz(file: Path) -> Iterator[_Archive]:
     with reading(file), zipfile.ZipFile(file) as archive:
         try:
             yield _Archive(archive)
         except InputError as error:
-            raise InputError(f"{file}: {error}") from None
+            raise InputError(str(error) if str(file) in str(error) else f"{file}: {error}") from None
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{file} cannot be read ({error}). Save it again, as plain arrays.") from None
 

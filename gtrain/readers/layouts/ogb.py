@@ -1,6 +1,7 @@
 """The raw layout of the Open Graph Benchmark (Hu et al. 2020): CSV or binary, plain or typed."""
 
 import csv
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,29 @@ import pyarrow as pa
 import pyarrow.csv
 
 from gtrain.errors import InputError, unknown
+from gtrain.graph.arrays import to_numpy
 from gtrain.graph.build import PLAIN_TYPE, Edges, Nodes, RawGraph
 from gtrain.graph.pieces import joined
 from gtrain.kernels.jit import Array
 from gtrain.readers.arrays import check_split_index
+from gtrain.readers.columns.column import some
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import find, need, open_bytes, open_text
+from gtrain.readers.layouts import pickles
 from gtrain.readers.layouts.npz import open_npz
 
+log = logging.getLogger("gtrain")
+
+FILES = ("*",)  # the reader names what it leaves of raw/
 _JOINT = "___"  # between the source type, the relation and the destination type
 _SPLIT_FILES = {"train": "train.csv", "val": "valid.csv", "test": "test.csv"}
+_SPLIT_DICT = "split_dict.pt"
+_READ = (
+    *("edge", "node-feat", "node-label", "num-node-list", "num-edge-list", "num-node-dict", "edge_reltype"),
+    *("triplet-type-list", "nodetype-has-label", "nodetype-has-split", "train", "valid", "test", "data"),
+    *("edge_index", "edge_index_dict", "node_feat", "node_feat_dict"),
+    *("num_nodes_list", "num_nodes_dict", "num_edges_list", "num_edges_dict"),
+)
 _LONGEST_ROW = 1 << 24  # bytes
 _BLOCK = 1 << 20  # bytes; Arrow reads dozens of blocks ahead
 Parts = tuple[list[Nodes], list[Edges], dict[str, Array]]  # the last has the labels, by node type
@@ -48,6 +62,7 @@ def read(path: Path, config: DataConfig) -> RawGraph:
         raise InputError(f"{path}: name the type to classify with data.target: {', '.join(targets)}.")
     if targets[0] not in names:
         raise unknown("data.target", targets[0], names)
+    _name_unused(raw)
     root = raw.resolve().parent if raw.resolve().name == "raw" else raw
     splits = {} if config.resplit else _splits(root / "split", config.split, targets[0])
     return RawGraph(nodes, edges, labels.get(targets[0]), splits, target=targets[0])
@@ -118,7 +133,8 @@ def _pairs(folder: Path) -> Array:
 
 def _splits(folder: Path, scheme: str | None, target: str) -> dict[str, Array]:
     def holding(place: Path) -> Path | None:
-        return next((inner for inner in (place / target, place) if find(inner, "train.csv")), None)
+        inner = (inner for inner in (place / target, place) if find(inner, "train.csv"))
+        return next(inner, place if (place / _SPLIT_DICT).is_file() else None)
 
     schemes = sorted(place.name for place in folder.glob("*") if holding(place))
     if (place := holding(folder)) is None:
@@ -128,14 +144,39 @@ def _splits(folder: Path, scheme: str | None, target: str) -> dict[str, Array]:
             raise InputError(
                 f"{folder} has several schemes. Choose one with data.split: {', '.join(schemes)}."
             )
-        if not schemes and (pickled := next(folder.rglob("split_dict.pt"), None)):
-            raise InputError(
-                f"{pickled} is a pickle, which gtrain does not run. Save the split as train.csv, "
-                "valid.csv and test.csv."
-            )
         place = holding(folder / (scheme or schemes[0])) if schemes else None
+    if place and not find(place, "train.csv"):
+        return _split_dict(place / _SPLIT_DICT, target)
     files = {split: place and find(place, name) for split, name in _SPLIT_FILES.items()}
     return {split: _numbers(file, np.int64).reshape(-1) for split, file in files.items() if file}
+
+
+def _split_dict(file: Path, target: str) -> dict[str, Array]:
+    """Read what OGB's `DatasetSaver` writes: arrays by split and, in a typed graph, by node type."""
+    try:
+        stored = pickles.load_torch(file)
+        splits = {split: stored[name.removesuffix(".csv")] for split, name in _SPLIT_FILES.items()}
+        splits = {split: own[target] if isinstance(own, dict) else own for split, own in splits.items()}
+        return {
+            split: pickles.to_array(own) if isinstance(own, pickles.Pickled) else to_numpy(own, str(file))
+            for split, own in splits.items()
+        }
+    except Exception:  # a damaged pickle can raise nearly anything
+        raise InputError(
+            f"{file} is damaged, or is no plain dict of arrays under train, valid and test; gtrain runs no "
+            "code from data. Save the split as train.csv, valid.csv and test.csv."
+        ) from None
+
+
+def _name_unused(raw: Path) -> None:
+    """Edge features and extras such as `node_year`, as files or as arrays of `data.npz`."""
+    files = sorted(file for file in raw.rglob("*") if file.name.endswith((".csv", ".csv.gz", ".npz")))
+    names = [file.name for file in files if file.name.partition(".")[0] not in _READ]
+    if (raw / "data.npz").is_file():
+        with open_npz(raw / "data.npz") as stored:
+            names += [name for name in stored if name not in _READ]
+    if names:
+        log.warning(f"Not used in {raw}: {some(dict.fromkeys(names))}. No key reads edge features or extras.")
 
 
 def _arrays(file: Path) -> dict[str, Array]:

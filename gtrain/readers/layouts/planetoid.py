@@ -1,7 +1,5 @@
 """The Planetoid layout (Yang, Cohen and Salakhutdinov 2016), whose pickles are read as data only."""
 
-import collections
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -13,57 +11,10 @@ from gtrain.graph.build import Edges, Nodes, RawGraph
 from gtrain.readers.arrays import check_split_index
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import check_read_whole
+from gtrain.readers.layouts import pickles
 
+FILES = ("ind.*", "trans.*", "raw")
 _VALIDATION_NODES = 500  # the public split: those that follow the training nodes
-
-
-class _Pickled:
-    """Stands in for a pickled array, dtype or matrix, and only keeps what the pickle says of it."""
-
-    arguments: tuple[Any, ...] = ()
-    state: Any = None
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-def _rebuild(kind: Any, *_: Any) -> _Pickled:
-    return _Pickled()
-
-
-def _latin1(text: str, _: str) -> bytes:
-    return text.encode("latin1")  # how Python 3 writes bytes into an old pickle
-
-
-_STAND_INS = {
-    "encode": _latin1,
-    "_reconstruct": _Pickled,
-    "ndarray": _Pickled,
-    "dtype": _Pickled,
-    "csr_matrix": _Pickled,
-    "_reconstructor": _rebuild,
-    "object": _Pickled,
-    "defaultdict": collections.defaultdict,
-    "list": list,
-}
-_HOMES = ("numpy", "scipy", "collections", "builtins", "__builtin__", "copy_reg", "copyreg", "_codecs")
-
-
-class _DataOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] not in _HOMES or name not in _STAND_INS:
-            raise pickle.UnpicklingError(f"it asks for {module}.{name}, and gtrain runs no code from data")
-        return _STAND_INS[name]
-
-
-def _to_array(pickled: _Pickled) -> Any:
-    _, shape, kind, fortran, data = pickled.state
-    dtype = np.dtype(kind.state[1] + kind.arguments[0])
-    data = data.encode("latin1") if isinstance(data, str) else data
-    return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C").copy()
 
 
 def _load(file: Path) -> Any:
@@ -71,12 +22,12 @@ def _load(file: Path) -> Any:
         if file.suffix == ".index":
             return np.loadtxt(file, np.int64, ndmin=1)
         with file.open("rb") as stream:
-            found = _DataOnly(stream, encoding="latin1").load()
-        if not isinstance(found, _Pickled):
+            found = pickles.load(stream)
+        if not isinstance(found, pickles.Pickled):
             return dict(found)
         if not isinstance(found.state, dict):
-            return _to_array(found)
-        parts = tuple(_to_array(found.state[name]) for name in ("data", "indices", "indptr"))
+            return pickles.to_array(found)
+        parts = tuple(pickles.to_array(found.state[name]) for name in ("data", "indices", "indptr"))
         matrix = scipy.sparse.csr_array(parts, found.state["_shape"])
         matrix.check_format()
         return matrix
@@ -113,8 +64,8 @@ def read(path: Path, config: DataConfig) -> RawGraph:
     features = scipy.sparse.csr_array(
         (stacked.data, (placed[stacked.row], stacked.col)), (count, tx.shape[1])
     )
-    one_hot, labels = np.concatenate([ally, ty]), np.full(count, -1)
-    labels[placed] = np.where(one_hot.any(axis=1), one_hot.argmax(axis=1), -1)
+    one_hot, labels = np.concatenate([ally, ty]), np.full(count, np.nan)
+    labels[placed] = np.where(one_hot.any(axis=1), one_hot.argmax(axis=1), np.nan)
     src = np.repeat(list(neighbours), [len(others) for others in neighbours.values()])
     dst = np.array([node for others in neighbours.values() for node in others], np.int64)
     train = len(train_y)

@@ -9,6 +9,7 @@ from gtrain.readers.config import DataConfig
 from gtrain.readers.files import need
 from gtrain.readers.layouts.npz import open_npz, read_sparse
 
+FILES = ("reddit_data.npz", "reddit_graph.npz")
 _ROLES = {"train_mask": 1, "val_mask": 2, "test_mask": 3}
 
 

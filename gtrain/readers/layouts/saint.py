@@ -1,6 +1,7 @@
 """GraphSAINT's layout (Zeng et al. 2020). `data.inductive` does the job of `adj_train.npz`."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,9 @@ from gtrain.readers.config import DataConfig
 from gtrain.readers.files import check_read_whole, find, need, open_text, read_json
 from gtrain.readers.layouts.npz import read_sparse
 
+log = logging.getLogger("gtrain")
+
+FILES = ("adj_full.npz", "adj_train.npz", "feats.npy", "class_map.json*", "role.json*")
 _ROLES = {"tr": "train_idx", "va": "val_idx", "te": "test_idx"}
 _BLOCK = 1 << 20  # characters
 _UP_TO_LAST_KEY = re.compile(r'(.*),\s*(?=")', re.DOTALL)
@@ -40,6 +44,14 @@ def read(path: Path, config: DataConfig) -> RawGraph:
         if not isinstance(roles, dict) or not roles or not set(roles) <= set(_ROLES):
             raise InputError(f"{file} must map 'tr', 'va' and 'te' to lists of nodes.")
         found |= {_ROLES[role]: to_numpy(nodes, str(file)) for role, nodes in roles.items()}
+    if config.for_training and (path / "adj_train.npz").is_file():
+        if config.inductive:
+            log.info("adj_train.npz is not used: data.inductive hides the validation and test nodes instead.")
+        else:
+            log.warning(
+                f"{path / 'adj_train.npz'} is not used, so training sees the validation and test nodes. "
+                "GraphSAINT's published scores are inductive: set data.inductive=true to compare with them."
+            )
     return arrays.read(found, config.split_index)
 
 
@@ -50,7 +62,7 @@ def _labels(file: Path, count: int) -> Any:
             nodes, values = np.array(list(classes), np.int64), np.array(list(classes.values()), np.float32)
             if labels is None:
                 labels = memory.zeros((count, *values.shape[1:]), np.float32)
-                labels[:] = -1
+                labels[:] = np.nan
             if len(outside := nodes[(nodes < 0) | (nodes >= count)]):
                 raise InputError(
                     f"{file} names node {outside[0]}, but adj_full.npz has nodes 0 to {count - 1}."

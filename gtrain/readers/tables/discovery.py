@@ -11,14 +11,17 @@ from gtrain.graph.build import PLAIN_TYPE
 from gtrain.readers.columns.column import loose, some
 from gtrain.readers.config import FILE_KEYS, DataConfig
 from gtrain.readers.files import suffix
-from gtrain.readers.tables import rdf
+from gtrain.readers.tables import parts, rdf
 from gtrain.readers.tables.layout import NODE_KEYS, EdgeTable, End, Layout, NodeTable, locate
-from gtrain.readers.tables.sources import SUFFIXES, WORKBOOKS, sheet_names
+from gtrain.readers.tables.sources import SUFFIXES, WORKBOOKS, sheet_names, split_sheet
 
 log = logging.getLogger("gtrain")
 
 NO_EDGES = "No edge table was found. Call it edges.csv, or name it with --edges (data.edges)."
 _MEMBERS = "(_?(set|ids?|idx|nodes|labels))?"
+_PART = r"_?(part_?)?\d[\d_]*(of_\d+)?"
+_GRAPH_SUFFIXES = (".graphml", ".gml", ".gexf", ".mtx")
+_LATER_SUFFIXES = (*_GRAPH_SUFFIXES, ".zip")
 _NAMES = {  # a pattern for the plain name, and one for a name that has more to it
     "nodes": ("nodes?|vertices", ".*_(nodes|vertices)"),
     "edges": ("edges?|links|edge_?list|triples", ".*_(edges|links|edgelist|triples)"),
@@ -30,40 +33,83 @@ _NAMES = {  # a pattern for the plain name, and one for a name that has more to 
 }
 
 
-def _candidates(path: Path) -> dict[Path, str]:
-    """Return the files of a folder, or the sheets of a workbook, each with its bare name."""
+def bare_name(path: Path) -> str:
+    """Return the name of a file without its extensions, or that of a sheet."""
+    if "#" in path.name and (sheet := split_sheet(path)[1]):
+        return loose(sheet)
+    return loose(Path(path.name.lower().removesuffix(".gz").removesuffix(".zip")).stem)
+
+
+def role_of(path: Path) -> str | None:
+    """Return the key that a file would be taken as, by its name."""
+    name = bare_name(path)
+    return next((role for role, names in _NAMES.items() if re.fullmatch("|".join(names), name)), None)
+
+
+def candidates(path: Path) -> dict[Path, str]:
+    """Return the tables of a folder, or the sheets of a workbook, each with its bare name."""
     if not path.is_dir():
-        sheets = sheet_names(path) if suffix(path) in WORKBOOKS else []
+        sheets = sheet_names(path) if suffix(path) in WORKBOOKS and path.is_file() else []
         return {path.with_name(f"{path.name}#{sheet}"): loose(sheet) for sheet in sheets}
-    files = sorted(file for file in path.iterdir() if file.is_file() and file.name[0] not in ".~")
-    names = {file: loose(Path(file.name.lower().removesuffix(".gz")).stem) for file in files}
-    return {
-        file: name
-        for file, name in names.items()
-        if suffix(file) in SUFFIXES or (suffix(file) in (".npy", ".npz") and name.endswith("features"))
-    }
+    found = sorted(each for each in path.iterdir() if each.name[0] not in ".~")
+    return {each: bare_name(each) for each in found if _is_table(each)}
 
 
-def _named(candidates: Mapping[Path, str], role: str) -> list[Path]:
+def _is_table(path: Path) -> bool:
+    if path.is_dir():
+        if (role := role_of(path)) is None:
+            return False
+        files = parts.files_of(path)
+        numbered = role in ("nodes", "edges") or all(re.search(r"\d", file.name) for file in files)
+        return bool(files) and numbered and all(suffix(file) in (*SUFFIXES, "") for file in files)
+    if suffix(path) in (".npy", ".npz"):
+        return bare_name(path).endswith("features")
+    return path.is_file() and suffix(path) in (*SUFFIXES, *_GRAPH_SUFFIXES, ".zip")
+
+
+def _named(tables: Mapping[Path, str], role: str) -> list[Path]:
+    """A plain table comes before a folder, a zip or a graph's file, which may be what it was made from."""
+    plain = {f: name for f, name in tables.items() if not f.is_dir() and suffix(f) not in _LATER_SUFFIXES}
+    if found := _called(plain, role):
+        return found
+    if role == "edges" and (found := [file for file in tables if suffix(file) in rdf.SUFFIXES]):
+        return found
+    if (found := _called(tables, role)) or role not in ("nodes", "edges"):
+        return found
+    numbered = [file for file, name in plain.items() if re.fullmatch(f"({_NAMES[role][0]}){_PART}", name)]
+    patterns = {file.with_name(re.sub(r"\d[^.]*", "[0-9]*", file.name, count=1)) for file in numbered}
+    if patterns or role == "nodes":
+        return sorted(patterns)
+    return [file for file in tables if suffix(file) in _GRAPH_SUFFIXES and role_of(file) is None]
+
+
+def _called(tables: Mapping[Path, str], role: str) -> list[Path]:
     for pattern in _NAMES[role]:
-        if found := [file for file, name in candidates.items() if re.fullmatch(pattern, name)]:
+        if found := [file for file, name in tables.items() if re.fullmatch(pattern, name)]:
             return found
-    return [file for file in candidates if suffix(file) in rdf.SUFFIXES] if role == "edges" else []
+    return []
 
 
 def matches(path: Path) -> bool:
-    return path.is_file() or bool(_named(_candidates(path), "edges"))
+    return not path.is_dir() or bool(_named(candidates(path), "edges")) or is_parts(path)
 
 
-def tables_in(folder: Path) -> list[str]:
-    return [file.name for file in _candidates(folder)]
+def is_parts(folder: Path) -> bool:
+    """Whether a folder is itself a table, as Spark, Dask and Arrow write one."""
+    files = parts.files_of(folder)
+    return bool(files) and all(re.match(r"(part|data)[-_.]?\d", file.name) for file in files)
 
 
 def from_path(path: Path | None, config: DataConfig) -> Layout:
-    folder = path if path is None or path.is_dir() else path.parent
+    whole = path is not None and path.is_dir() and is_parts(path)
+    folder = path if path is None or (path.is_dir() and not whole) else path.parent
     sources = {key: locate(name, folder) for key in FILE_KEYS if (name := getattr(config, key))}
-    taken = {file.resolve() for file in sources.values()}
-    left = {f: name for f, name in (_candidates(path) if path else {}).items() if f.resolve() not in taken}
+    taken = {file.resolve() for source in sources.values() for file in (source, *parts.files_of(source))}
+    left = {
+        f: name
+        for f, name in (candidates(path) if path and not whole else {}).items()
+        if f.resolve() not in taken
+    }
     for role in FILE_KEYS:
         own_split = role in ("train", "val", "test") and (config.split or config.split_time)
         if getattr(config, role) is None and not own_split and (found := _named(left, role)):
@@ -74,7 +120,7 @@ def from_path(path: Path | None, config: DataConfig) -> Layout:
             sources[role] = found[0]
             if role not in ("nodes", "edges"):
                 log.info(f"Found {found[0].name}, and took it as data.{role}.")
-    if path is not None and path.is_file() and not any("#" in file.name for file in sources.values()):
+    if path is not None and path != folder and not any("#" in file.name for file in sources.values()):
         if "edges" in sources and "nodes" in sources:
             raise InputError(
                 f"data.nodes and data.edges leave no use for {path}. Give its folder, or nothing."

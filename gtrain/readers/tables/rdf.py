@@ -69,7 +69,7 @@ def read_triples(file: Path) -> Iterator[Table]:
     try:
         import pyoxigraph
     except ImportError:
-        raise InputError(f"{file} is RDF, which needs pyoxigraph. Install gtrain's extra 'rdf'.") from None
+        raise InputError(f"{file} is RDF, which needs a library: pip install pyoxigraph") from None
     anonymous = _Anonymous()
 
     def name(term: Any) -> str:

@@ -63,6 +63,11 @@ def _runs_of_lines(file: Path, encoding: str | None) -> Iterator[dict[int, Any]]
                     if line.strip():
                         records[row] = decoder.decode(line)
                 except json.JSONDecodeError as error:
+                    if line.strip() == "{":
+                        raise InputError(
+                            f"{file} is JSON with an object over several lines, which is no table. "
+                            "Give a list of objects, or one object a line."
+                        ) from None
                     raise InputError(
                         f"{file}, row {row} is no whole JSON object ({error.msg}). "
                         "Is the file cut off? Give one object a line."
@@ -89,7 +94,14 @@ def from_objects(values: Sequence[Any]) -> Any:
     if not any(isinstance(value, list | tuple | set) for value in values):
         return pa.array([as_text(value) for value in values], TEXT)
     lists = [v if v is None or isinstance(v, list | tuple | set) else [v] for v in values]
-    return pa.array([None if v is None else [as_text(item) for item in v] for v in lists], _LISTS)
+    return pa.array([None if v is None else _texts(v) for v in lists], _LISTS)
+
+
+def _texts(items: Any) -> list[str | None]:
+    """A matrix, or any list of lists, is read row by row."""
+    if len(items) and all(isinstance(item, list) or getattr(item, "ndim", 0) for item in items):
+        return [text for item in items for text in _texts(item)]
+    return [as_text(item) for item in items]
 
 
 def as_text(value: Any) -> str | None:

@@ -6,6 +6,7 @@ import sys
 import zipfile
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ import pyarrow as pa
 from gtrain.errors import InputError, unknown
 from gtrain.graph.runs import RUN, Pile, even_runs, weight
 from gtrain.graph.shelf import Shelf, need
-from gtrain.readers.files import first_bytes, open_bytes, reading, suffix
-from gtrain.readers.tables import rdf
+from gtrain.readers import signatures, zips
+from gtrain.readers.files import first_bytes, format_of, open_bytes, reading, suffix
+from gtrain.readers.tables import matrix_market, parts, rdf, tensors
 from gtrain.readers.tables.delimited import read_delimited
 from gtrain.readers.tables.header import Expected, find_head
 from gtrain.readers.tables.records import as_text, from_objects, read_json_lines, read_json_list
@@ -31,6 +33,10 @@ SUFFIXES = (
     *(".jsonl", ".ndjson", ".json", *WORKBOOKS, *rdf.SUFFIXES),
 )
 _PARQUET_COLUMNS = 8  # that are read at once: each holds a page and a dictionary, of about 1 MiB each
+_GRAPH_AS_JSON = re.compile(
+    rb'(?s)\s*\{\s*(?="(directed|multigraph|graph|nodes|links|edges|elements|data)")'
+    rb'.*?"(nodes|links|edges|elements)"\s*:\s*\[\s*\{'
+)
 _SHEET_BYTES = 6  # of memory, for each byte of a workbook's unpacked content
 
 
@@ -43,8 +49,9 @@ def _is_pandas(value: Any) -> bool:
 
 
 def read_table(source: Any, expected: Expected) -> Table:
-    with closing(read_parts(source, expected)) as parts:  # so that an error ends the progress bar
-        table = Table.joined(parts)
+    with closing(read_parts(source, expected)) as runs:  # so that an error ends the progress bar
+        in_parts = isinstance(source, Path) and parts.files_of(source)
+        table = Table.joined(parts.as_one(runs, source) if in_parts else runs)
     check_room(len(table), f"Working on the {len(table):,} rows of {table.source}")
     return table
 
@@ -55,6 +62,8 @@ def read_parts(source: Any, expected: Expected) -> Generator[Table, None, None]:
         yield source
     elif is_frame(source):
         yield from _from_frame(source, f"the {expected.role} frame")
+    elif isinstance(source, Path) and parts.files_of(source):
+        yield from parts.read(source, expected, _from_file)
     elif isinstance(source, Path):
         yield from _from_file(source, expected)
     else:
@@ -64,20 +73,37 @@ def read_parts(source: Any, expected: Expected) -> Generator[Table, None, None]:
 
 
 def split_sheet(path: Path) -> tuple[Path, str | None]:
-    """`book.xlsx#Shops` stands for one sheet."""
+    """Return a file that a table's name stands for, and the name within it.
+
+    `book.xlsx#Shops` is one sheet and `graph.mat#A` one variable. Of several parts, the first is returned.
+    """
     name, mark, sheet = path.name.partition("#")
-    return (path.with_name(name), sheet) if mark and suffix(Path(name)) in WORKBOOKS else (path, None)
+    if mark and suffix(Path(name)) in (*WORKBOOKS, ".mat"):
+        return path.with_name(name), sheet
+    return next(iter(parts.files_of(path)), path), None
 
 
 def _from_file(path: Path, expected: Expected) -> Iterable[Table]:
     file, sheet = split_sheet(path)
     if not file.is_file():
-        raise InputError(f"{file} is not a file. Give the file that holds the {expected.role}.")
-    head = first_bytes(file, 4096)
+        problem = "matches no file" if "*" in file.name else "is not a file"
+        raise InputError(f"{file} {problem}. Give the file that holds the {expected.role}.")
+    head = first_bytes(file, signatures.HEAD)
     if head.startswith(b"PAR1"):
         return _of_some_length(_from_parquet(file))
+    if (kind := zips.kind_of(file)) in (zips.ARCHIVE, zips.NPZ):
+        return _from_zip(file, kind, expected)
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return [_from_workbook(file, sheet, expected)]
+    if kind := format_of(file):
+        return _from_matrix(file, kind, expected)
+    signatures.check_format_is_read(file, head)
+    if suffix(file) not in (".jsonl", ".ndjson") and _GRAPH_AS_JSON.match(head):
+        raise signatures.not_read(
+            file,
+            "a whole graph as JSON (node-link or the like)",
+            "Load it with NetworkX and hand the graph to gtrain.train, or save it as GraphML.",
+        )
     if rdf.matches(file, head):
         return rdf.read_triples(file)
     if opening := re.match(rb"[\xef\xbb\xbf\xfe\xff\s]*(\[?)\s*\{\s*\"", head.replace(b"\0", b"")):
@@ -85,9 +111,35 @@ def _from_file(path: Path, expected: Expected) -> Iterable[Table]:
     return read_delimited(file, expected)
 
 
+def _from_zip(file: Path, kind: str | None, expected: Expected) -> Iterator[Table]:
+    """Read one zipped table, as pandas writes it."""
+    if kind == zips.NPZ:
+        raise InputError(f"{file} holds NumPy arrays (.npz), not a table. Give it as the data itself.")
+    with zips.unpacked(file) as folder:
+        if (only := zips.only_file(folder)) is None:
+            raise InputError(
+                f"{file} is a zip, but not of one table. Give it as the data itself, or unpack it."
+            )
+        for run in _from_file(only, expected):
+            yield replace(run, source=str(file))
+
+
+def _from_matrix(file: Path, kind: str, expected: Expected) -> list[Table]:
+    if kind != signatures.MATRIX_MARKET:
+        raise InputError(
+            f"{file} is a {kind} file, not a table of the {expected.role}. Give it as the data itself."
+        )
+    if expected.role == "edges":
+        return matrix_market.read_edges(file, list(expected.ids))
+    if expected.role == "labels":
+        return [matrix_market.read_labels(file, expected.ids[0])]
+    raise InputError(f"{file} is Matrix Market, which is read as edges, labels or data.feature_file only.")
+
+
 def _from_arrow(table: Any, source: str, first_row: int) -> Table:
     try:
-        return Table.of(source, table.schema.names, table.columns, np.arange(len(table)) + first_row)
+        columns = map(tensors.flattened, table.columns)
+        return Table.of(source, table.schema.names, columns, np.arange(len(table)) + first_row)
     except pa.ArrowException as error:
         raise InputError(f"{source} has a column that cannot be read ({error}). Store it as text.") from None
 
@@ -119,10 +171,10 @@ def _from_series(series: Any) -> Any:
         return from_objects(series.astype(object).where(series.notna(), None).tolist())
 
 
-def _of_some_length(parts: Iterable[Table]) -> Iterator[Table]:
+def _of_some_length(runs: Iterable[Table]) -> Iterator[Table]:
     """Join short row groups: the first run of an edge table must show what its columns are."""
     waiting, size = list[Table](), 0
-    for part in parts:
+    for part in runs:
         waiting.append(part)
         if (size := size + sum(map(weight, part.columns.values()))) > RUN:
             yield Table.joined(filter(len, waiting))
@@ -138,7 +190,9 @@ def _from_parquet(file: Path) -> Iterator[Table]:
         try:
             # Unless told otherwise, Arrow reads whole row groups ahead.
             parquet, row = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 18, pre_buffer=False), 1
-            yield _from_arrow(parquet.schema_arrow.empty_table(), str(file), row)
+            schema = parquet.schema_arrow  # whose empty_table() fails on a column of tensors
+            empty = pa.Table.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema.names)
+            yield _from_arrow(empty, str(file), row)
             for group in range(parquet.num_row_groups):
                 for batch in _row_group(parquet, group):
                     yield _from_arrow(batch, str(file), row)

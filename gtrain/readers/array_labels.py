@@ -1,0 +1,88 @@
+"""What an array of labels means: which values are unlabelled, and whether a matrix is one-hot."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gtrain.errors import InputError
+from gtrain.graph.arrays import to_numpy, to_scipy
+from gtrain.graph.build import RawGraph, target_of
+from gtrain.graph.labels import check_classes, read_labels
+from gtrain.graph.pieces import computed, distinct, first_where, pieces_of
+from gtrain.kernels.jit import Array
+from gtrain.readers.config import DataConfig
+
+log = logging.getLogger("gtrain")
+
+KEYS = ("unlabelled", "label_separator")
+
+
+def settled(raw: RawGraph, config: DataConfig) -> tuple[RawGraph, DataConfig]:
+    """Return the graph with its labels as they are meant, and the keys that say so for later data."""
+    if raw.labels is None:
+        return raw, config
+    labels = to_scipy(raw.labels)
+    labels = to_numpy(raw.labels, "The labels") if labels is None else labels
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        matrix, _ = read_labels(labels, raw.classes, target_of(raw).count)
+        if config.label_separator or first_where(matrix, lambda rows: rows.sum(axis=1) > 1):
+            several = config.model_copy(update={"label_separator": config.label_separator or "|"})
+            if config.unlabelled and config.for_training:
+                raise InputError("data.unlabelled cannot apply to several labels a node. Give a row of -1.")
+            return replace(raw, labels=matrix), several
+        labels = _from_one_hot(matrix)
+    elif config.label_separator and config.for_training:
+        raise InputError("data.label_separator needs the labels as a matrix, with a column a class.")
+    labels = labels if isinstance(labels, np.ndarray) else labels.toarray()
+    if labels.dtype.kind in "biuf":
+        return _with_numbers(raw, labels, config), config
+    if config.unlabelled:
+        labels = np.where(np.isin(labels.astype(str), config.unlabelled), "", labels.astype(object))
+    return replace(raw, labels=labels), config
+
+
+def _from_one_hot(matrix: Array) -> Array:
+    labels = computed(matrix, lambda rows: np.where(rows.max(axis=1) == 1, rows.argmax(axis=1), np.nan))
+    empty = sum(np.count_nonzero(np.isnan(labels[part])) for part in pieces_of(labels))
+    log.info(
+        f"The labels are one-hot: one class a node, and {empty:,} nodes with none are unlabelled. "
+        'For several labels a node, set data.label_separator="|".'
+    )
+    return labels
+
+
+def _with_numbers(raw: RawGraph, labels: Array, config: DataConfig) -> RawGraph:
+    """Negative labels are unlabelled, unless `data.unlabelled` is empty or chooses among them."""
+    listed = config.unlabelled
+    keeps_negative = listed is not None and (not listed or any(name.startswith("-") for name in listed))
+    if not keeps_negative and raw.classes is None and config.for_training and labels.ndim:
+        _name_negative(labels)
+    if listed is None or not labels.ndim:
+        return replace(raw, labels=labels)
+    values: Any = distinct(labels.reshape(-1))
+    values = values[values == values]  # without NaN
+    if (
+        not np.isfinite(values).all()
+        or (values % 1).any()
+        or (raw.classes and values[-1] >= len(raw.classes))
+    ):
+        return replace(raw, labels=labels)  # which is refused later, with the node
+    check_classes(len(values))
+    names = [raw.classes[int(v)] if raw.classes and v >= 0 else str(int(v)) for v in values]
+    kept = [n for n, name in enumerate(names) if name not in listed and (keeps_negative or values[n] >= 0)]
+    values = values[kept]
+    numbers = computed(labels, lambda some: np.where(np.isin(some, values), values.searchsorted(some), -1))
+    return replace(raw, labels=numbers, classes=[names[n] for n in kept])
+
+
+def _name_negative(labels: Array) -> None:
+    if (first := first_where(labels, lambda some: some < 0)) is None:
+        return
+    count = sum(np.count_nonzero(labels[part] < 0) for part in pieces_of(labels))
+    value = f"{labels[first]:g}"
+    log.warning(
+        f"{count:,} nodes have a negative label, such as {value}, and count as unlabelled. If that is a "
+        f"class, set 'data.unlabelled=[]'; if not, data.unlabelled={value} says so."
+    )

@@ -1,0 +1,141 @@
+"""One table in several files: a folder of parts, or a pattern such as `edges_*.csv`."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from gtrain.errors import InputError
+from gtrain.graph.runs import Pile
+from gtrain.readers.columns.column import TEXT, some, to_array
+from gtrain.readers.tables.header import Expected
+from gtrain.readers.tables.table import Table
+
+log = logging.getLogger("gtrain")
+
+_WILD = re.compile(r"[*?\[]")
+_NO_VALUE = ("__HIVE_DEFAULT_PARTITION__", "NULL", "")
+
+
+def files_of(path: Path) -> list[Path]:
+    """Return the parts that a folder or a pattern stands for, with numbers in their natural order."""
+    if path.is_dir():
+        found = list(_within(path))
+    elif not path.exists() and _WILD.search(str(path)):
+        base = next(folder for folder in path.parents if folder.is_dir())  # whose name may hold a [ too
+        try:
+            matched = [each for each in base.glob(str(path.relative_to(base))) if _is_part(each)]
+        except ValueError:  # such as ** within a name
+            return []
+        found = [file for each in matched for file in (_within(each) if each.is_dir() else [each])]
+    else:
+        return []
+    return sorted(set(found), key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
+
+
+def _is_part(path: Path) -> bool:
+    """Spark and others leave marks such as `_SUCCESS` and `.part-0.crc` among the parts."""
+    return path.name[0] not in "._~"
+
+
+def _within(folder: Path) -> Iterator[Path]:
+    for path in filter(_is_part, folder.iterdir()):
+        if path.is_file():
+            yield path
+        elif path.is_dir() and "=" in path.name:
+            yield from _within(path)
+
+
+def read(
+    path: Path, expected: Expected, read_file: Callable[[Path, Expected], Iterable[Table]]
+) -> Iterator[Table]:
+    """Yield the runs of each part in turn, all with the columns of the first part that has rows."""
+    files = [file for file in files_of(path) if file.stat().st_size]
+    if not files:
+        raise InputError(f"{path} stands for no file with content. Give the files of the {expected.role}.")
+    names = some((file.name for file in files), 4)
+    log.info(f"The {expected.role} are read from {len(files):,} parts of {path}: {names}.")
+    first = empty = None
+    for file in files:
+        for run in read_file(file, expected):
+            if not len(run):
+                empty = run
+                continue
+            if first is None:
+                first = run.cut(slice(0))
+                if first.has_header:  # by which a later part's header is known, if it has one
+                    known = [[name] for name in first.columns]
+                    expected = replace(expected, names=[*expected.names, *known], header=None)
+            yield _with_partition(_aligned(run, first), file, path)
+    if first is None and empty is not None:
+        yield empty
+
+
+def _aligned(run: Table, first: Table) -> Table:
+    """Columns are matched by name. A part without a header, as `split` leaves it, has the first's order."""
+    own = [run.find(name) if run.has_header else str(n) for n, name in enumerate(first.columns, 1)]
+    if set(own) != set(run.columns):
+        raise InputError(
+            f"{run.source} has the columns {some(run.columns)}, but {first.source} has "
+            f"{some(first.columns)}. Give all parts of a table the same columns."
+        )
+    columns = {name: run.columns[str(theirs)] for name, theirs in zip(first.columns, own, strict=True)}
+    return replace(run, columns=columns, has_header=first.has_header)
+
+
+def _with_partition(run: Table, file: Path, path: Path) -> Table:
+    """A partitioned table keeps a column in the names of its folders, as in `split=train/part-0.parquet`."""
+    base = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    columns = dict(run.columns)
+    for folder in file.relative_to(base).parts[:-1]:
+        name, mark, value = folder.partition("=")
+        if mark and unquote(name) not in columns:
+            cell = pa.scalar(None if value in _NO_VALUE else unquote(value), TEXT)
+            columns[unquote(name)] = pa.repeat(cell, len(run))
+    return replace(run, columns=columns)
+
+
+def as_one(runs: Iterable[Table], path: Path) -> Iterator[Table]:
+    """Yield the runs ready to be joined: one type for each column, and rows counted through all parts."""
+    pile, kinds, starts = Pile(), dict[str, list[Any]](), dict[str, int]()
+    last = 0
+    for run in runs:
+        if kinds and list(kinds) != list(run.columns):
+            raise InputError(f"{run.source} lies in other partitions than the rest of {path}. Move it.")
+        rows = run.rows + starts.setdefault(run.source, last)
+        last = int(np.max(rows, initial=last))
+        pile.add([pa.array(rows), *run.columns.values()])
+        for name, values in run.columns.items():
+            seen = kinds.setdefault(name, [])
+            if values.null_count < len(values) and values.type not in seen:
+                seen.append(values.type)
+    if len(starts) > 1:
+        told = ", ".join(f"{Path(file).name} from {start + 1:,}" for file, start in list(starts.items())[:8])
+        log.info(f"The rows of {path} are counted through its parts: {told}.")
+    for rows, *arrays in pile:
+        part = replace(run, source=str(path)).with_cells(to_array(rows), arrays)
+        yield part.with_cells(part.rows, [_in_one_type(part, name, kinds[name]) for name in kinds])
+
+
+def _in_one_type(part: Table, name: str, kinds: list[Any]) -> Any:
+    """Whole numbers are stored as floats in a part where they have a gap, and may be text in another."""
+    values = part.columns[name]
+    try:
+        schemas = [pa.schema([(name, kind)]) for kind in kinds or [TEXT]]
+        kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return part[name].text()
+    if values.null_count == len(values):
+        return pa.nulls(len(values), kind)
+    try:
+        return values.cast(kind)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{part.source}: the column {name!r} is of several types ({error}). Store it alike in all parts."
+        ) from None

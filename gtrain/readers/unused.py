@@ -1,0 +1,146 @@
+"""What a folder or a workbook holds beside the files that were read, with the key that would use it."""
+
+import logging
+import re
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+from gtrain.errors import InputError
+from gtrain.graph.store import is_store
+from gtrain.readers import signatures
+from gtrain.readers.columns.column import loose, some
+from gtrain.readers.config import FILE_KEYS, DataConfig
+from gtrain.readers.files import first_bytes, suffix
+from gtrain.readers.tables import discovery, parts
+from gtrain.readers.tables.layout import Layout
+from gtrain.readers.tables.sources import SUFFIXES, split_sheet
+
+log = logging.getLogger("gtrain")
+
+# Documents, code, pictures and what programs leave behind.
+_NO_DATA = re.compile(
+    r"(?i)[._~].*|(readme|licen[cs]e|copying|notice|citation|changelog|release|requirements|makefile).*"
+    r"|runs|processed|thumbs\.db|desktop\.ini"
+    r"|.*\.(md|rst|pdf|docx?|html?|tex|bib|py|ipynb|sh|r|m|toml|ya?ml|cfg|lock|log|png|jpe?g|svg|gif)"
+)
+_HINTS = {  # words of a file's name that suggest its key
+    "labels": r"label|class|target|categor|truth|(^|_)(gt|y)($|_)",
+    "feature_file": r"feat|attr|embed|(^|_)x($|_)",
+    "train": "train",
+    "val": r"(^|_)(val|dev)",
+    "test": "test",
+    "edges": "edge|link|triple|relation",
+    "nodes": "node|vert",
+}
+_MOST = 8  # sentences
+
+
+def entries(folder: Path) -> list[Path]:
+    """Return the files and folders that may hold data."""
+    found = (path for path in sorted(folder.iterdir()) if not _NO_DATA.fullmatch(path.name))
+    return [path for path in found if path.is_file() or (path.is_dir() and not _is_output(path))]
+
+
+def _is_output(folder: Path) -> bool:
+    try:
+        return is_store(folder) or (folder / "config.toml").is_file() or not any(folder.iterdir())
+    except OSError:  # another user's
+        return True
+
+
+def described(path: Path) -> str:
+    """Return a name, with its format if that is one which gtrain does not read."""
+    with suppress(InputError):
+        if path.is_file() and (found := signatures.unread_format(first_bytes(path, signatures.HEAD))):
+            return f"{path.name!r} ({found[0]})"
+    return repr(path.name + "/" * path.is_dir())
+
+
+def beside_layout(path: Path, read: Collection[str]) -> list[str]:
+    """`read` has patterns for the files that a benchmark's reader accounts for."""
+    left = [each for each in entries(path) if not any(fnmatch(each.name, name) for name in read)]
+    if not left:
+        return []
+    names = ", ".join(map(described, left[:_MOST])) + (
+        f" and {len(left) - _MOST:,} more" if left[_MOST:] else ""
+    )
+    return [f"Not used in {path}: {names}. Its layout has no key for that; --edges reads tables instead."]
+
+
+def beside_tables(path: Path, layout: Layout, config: DataConfig, toml: Path | None = None) -> list[str]:
+    """Return a sentence for each table of a folder or a workbook that the layout leaves out."""
+    target = layout.nodes[layout.target]
+    roles = {"edges": layout.edges[0].file, "nodes": target.file}
+    roles |= {key: getattr(target, key) for key in FILE_KEYS if key not in roles}
+    given = [s for spec in (*layout.nodes.values(), *layout.edges) for _, s in spec if isinstance(s, Path)]
+    files = [file.resolve() for each in given for file in (each, split_sheet(each)[0], *parts.files_of(each))]
+    used = {*files, *(folder for file in files for folder in file.parents)}
+    if path.is_dir():
+        left = [each for each in entries(path) if each.resolve() not in used]
+    else:  # the sheets of a workbook; one that is given whole is read by its first
+        sheets = {loose(split_sheet(each)[1] or "") for each in given if split_sheet(each)[0] == path}
+        left = [] if "" in sheets else [s for s, n in discovery.candidates(path).items() if n not in sheets]
+    by_advice: dict[str, list[Path]] = {}
+    for each in left:
+        role = discovery.role_of(each)
+        if role is None or getattr(config, role) != "":  # an empty key has turned it off
+            advice = f"List it in {toml.name} to use it." if toml else _advice(each, roles, left)
+            by_advice.setdefault(advice, []).append(each)
+    sentences = [
+        f"Not used in {path}: {', '.join(map(described, same[:_MOST]))}"
+        + (f" and {len(same) - _MOST:,} more" if same[_MOST:] else "")
+        + f". {advice}"
+        for advice, same in by_advice.items()
+    ]
+    rest = [each.name for same in list(by_advice.values())[_MOST:] for each in same]
+    return sentences[:_MOST] + ([f"Nor are {some(rest)} used."] if rest else [])
+
+
+def _advice(file: Path, roles: Mapping[str, object], left: list[Path]) -> str:
+    def setting(role: str, name: str = file.name) -> str:
+        return shlex.quote(f"data.{role}={name}")
+
+    if suffix(file) in (".npy", ".npz"):
+        return f"{setting('feature_file')} reads it as features, if it has a row for each node."
+    if file.is_file() and suffix(file) not in SUFFIXES and described(file) != repr(file.name):
+        return "Export it as CSV or Parquet to use it."
+    name = discovery.bare_name(file)
+    role = next((role for role, words in _HINTS.items() if re.search(words, name)), None)
+    for key, other in roles.items():
+        if isinstance(other, Path) and role in (key, None) and (pattern := _pattern(file, other, left)):
+            return f"{setting(key, pattern)} reads it with {other.name}, as one table."
+    if role is None:
+        return "data.labels, data.feature_file, data.nodes or data.edges names a table to use."
+    if isinstance(other := roles[role], Path):
+        both = " A graph.toml can list both." if role == "edges" else ""
+        return f"{setting(role)} reads it in place of {other.name}.{both}"
+    return f"{setting(role)} reads it."
+
+
+def _pattern(file: Path, other: Path, left: list[Path]) -> str | None:
+    """Return a pattern for a file and the table that it continues, if it matches none of another use."""
+    start = other.name.partition(".")[0]
+    while not file.name.startswith(start):
+        start = start[:-1]
+    end = other.name[other.name.find(".") :]
+    if len(start) < 3 or not file.name.endswith(end) or file.parent != other.parent or "#" in file.name:
+        return None
+    for each in parts.files_of(other.with_name(pattern := f"{start}*{end}")):
+        more = loose(each.name.removeprefix(start).removesuffix(end))
+        if each != other and (each not in left or any(re.search(words, more) for words in _HINTS.values())):
+            return None
+    return pattern
+
+
+@contextmanager
+def naming(sentences: list[str]) -> Iterator[None]:
+    """Warn of what was left once the rest is read. If reading fails, what was left may be why."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(" ".join([str(error), *sentences[:3]])) from None
+    for sentence in sentences:
+        log.warning(sentence)
