@@ -162,7 +162,8 @@ class Attributes:
     def report(self, nodes: int | None, edges: int | None, *, target: bool = True) -> None:
         """Name each array that was not used. The counts tell the arrays of nodes from those of edges."""
         unused = [name for name in self.shapes if name not in self.used]
-        if plain := [name for name in unused if math.prod(self.shapes[name]) <= 1]:
+        plain = [n for n in unused if math.prod(self.shapes[n]) <= 1 and not _LIKE_A_SPLIT.search(n)]
+        if plain:  # such as the dataset's name
             log.info(f"Not used in {self.source}: {some(plain)}.")
         by_advice: dict[str, list[str]] = {}
         for name in unused:
@@ -189,7 +190,7 @@ class Attributes:
             return "No key reads an array that has no row for each node or edge."
         if re.search(r"(?i)^y$|label|class|target|group|gnd", name):
             return "data.label={name} names the labels."
-        return "{features} adds features, and data.label names the labels."
+        return "{features} uses such arrays as features, and data.label={name} as the labels."
 
 
 def read(named: Attributes, config: DataConfig, spellings: Spellings = USUAL) -> RawGraph:

@@ -41,6 +41,16 @@ def need(folder: Path, name: str) -> Path:
     return file
 
 
+def the_only(files: list[Path]) -> Path:
+    """Return the one file of a folder that holds a whole graph."""
+    first, *others = files
+    if others:
+        raise InputError(
+            f"{first.parent} holds both {first.name} and {others[0].name}. Give the file itself."
+        )
+    return first
+
+
 def check_read_whole(*files: Path) -> None:
     """Refuse files that are parsed into Python's objects, if those cannot be held."""
     size = sum(file.stat().st_size * (_UNPACKED if file.suffix == ".gz" else 1) for file in files)

@@ -14,6 +14,7 @@ from gtrain.graph.build import Edges, Nodes, RawGraph
 from gtrain.graph.graph import select_nodes
 from gtrain.readers import arrays, attributes
 from gtrain.readers.attributes import Attributes, shape_of
+from gtrain.readers.columns.column import some
 from gtrain.readers.config import DataConfig
 
 log = logging.getLogger("gtrain")
@@ -65,6 +66,8 @@ def _read_typed(graphs: list[Any], config: DataConfig) -> RawGraph:
         ends = None if name in types else (counts[name[0]], counts[name[2]])
         store = each[0] if len(graphs) == 1 else _joined(each, counts.get(name), ends, config)
         stores[name] = Attributes.of(f"the PyG graph's {name!r}", store)
+    if whole := graphs[0].to_dict().get("_global_store"):
+        log.warning(f"Not used in the PyG graph: {some(whole)}. Only attributes of a type are read.")
     target = _target({name: stores[name] for name in types}, config)
     found, nodes = stores[target].node_arrays(config), []
     for name in types:

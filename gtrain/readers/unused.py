@@ -108,6 +108,8 @@ def _advice(file: Path, roles: Mapping[str, object], left: list[Path]) -> str:
     if file.is_file() and suffix(file) not in SUFFIXES and described(file) != repr(file.name):
         return "Export it as CSV or Parquet to use it."
     name = discovery.bare_name(file)
+    if re.search("edges?_(feat|attr)", name):
+        return "Edge features are not read; data.weight names one column of the edge table."
     role = next((role for role, words in _HINTS.items() if re.search(words, name)), None)
     for key, other in roles.items():
         if isinstance(other, Path) and role in (key, None) and (pattern := _pattern(file, other, left)):

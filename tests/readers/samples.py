@@ -135,7 +135,8 @@ def _csv_parts(folder):
     (folder / "nodes").mkdir()
     NODES[:9].to_csv(folder / "nodes/part-0.csv", index=False)
     NODES[9:].to_csv(folder / "nodes/part-1.csv.gz", index=False, header=False)
-    EDGES[:20].to_csv(folder / "edges_2.csv", index=False)
+    EDGES[["dst", "src"]][:0].to_csv(folder / "edges_1.csv", index=False)
+    EDGES[["dst", "src"]][:20].to_csv(folder / "edges_2.csv", index=False, header=False)
     EDGES[20:].to_csv(folder / "edges_10.csv", index=False)
     return folder
 

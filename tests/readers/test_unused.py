@@ -152,8 +152,9 @@ def typed():
 
 
 def test_unused_attributes_of_each_type(caplog):
-    load_graph(typed())
-    assert "'age'" in caplog.text
+    (data := typed()).train_idx = torch.tensor([0, 1])
+    load_graph(data)
+    assert "'age'" in caplog.text and "'train_idx'" in caplog.text
     graph = load_graph(
         typed(), directed=True, **advice(caplog.text, "'year'"), **advice(caplog.text, "'share'")
     )
@@ -191,6 +192,14 @@ ONE_HOT = np.eye(3)[np.arange(60) % 3] * (np.arange(60) < 24)[:, None]
 def test_one_hot_labels(form):
     graph = load_graph({"edge_index": PAIRS, "y": form(ONE_HOT)})
     assert not graph.multi_label and labels_of(graph) == {str(n): str(n % 3) for n in range(24)}
+
+
+def test_one_hot_labels_in_files(tmp_path):
+    np.savez(tmp_path / "g.npz", edges=PAIRS.T, labels=ONE_HOT, class_names=["a", "b", "c"])
+    assert labels_of(load_graph(tmp_path)) == {str(n): "abc"[n % 3] for n in range(24)}
+    saint = write(tmp_path / "saint", class_map_json='{"0": [0, 1], "1": [1, 0], "2": [0, 0]}')
+    scipy.sparse.save_npz(saint / "adj_full.npz", samples.ADJ)
+    assert labels_of(load_graph(saint)) == {"0": "1", "1": "0"}
 
 
 def test_a_multi_label_run_reads_later_rows_with_one_label_as_before():

@@ -13,7 +13,7 @@ from gtrain.graph.build import RawGraph
 from gtrain.readers import attributes, signatures
 from gtrain.readers.columns.column import some
 from gtrain.readers.config import DataConfig
-from gtrain.readers.files import check_read_whole, first_bytes, format_of, open_bytes, suffix
+from gtrain.readers.files import check_read_whole, first_bytes, format_of, open_bytes, suffix, the_only
 
 FILES = ("*.mat",)
 KEYS = (*attributes.KEYS, "relation_column")
@@ -46,9 +46,7 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, config: DataConfig) -> RawGraph:
-    file, *others = _files(path)
-    if others:
-        raise InputError(f"{path} holds both {file.name} and {others[0].name}. Give the file itself.")
+    file = the_only(_files(path))
     named = attributes.Attributes.of(str(file), _variables(file))
     named.of_other_edges = "{source}#{name} takes the edges from another variable."
     edges = _edge_variable(named, config.relation_column)

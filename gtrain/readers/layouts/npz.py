@@ -19,7 +19,7 @@ from gtrain.graph.pieces import converted, pieces_of
 from gtrain.kernels.jit import Array
 from gtrain.readers import attributes, zips
 from gtrain.readers.config import DataConfig
-from gtrain.readers.files import reading
+from gtrain.readers.files import reading, the_only
 
 FILES = ("*.npz",)
 _SPELLINGS = {
@@ -42,9 +42,7 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, config: DataConfig) -> RawGraph:
-    file, *others = _files(path)
-    if others:
-        raise InputError(f"{path} holds both {file.name} and {others[0].name}. Give the file itself.")
+    file = the_only(_files(path))
     with open_npz(file) as stored:
         ids, classes = _texts(stored, "node_names"), _texts(stored, "class_names")
         named = _attributes(stored, str(file))

@@ -55,26 +55,26 @@ def _within(folder: Path) -> Iterator[Path]:
 def read(
     path: Path, expected: Expected, read_file: Callable[[Path, Expected], Iterable[Table]]
 ) -> Iterator[Table]:
-    """Yield the runs of each part in turn, all with the columns of the first part that has rows."""
+    """Yield the runs of each part in turn, all with the columns of the first, which may be only a header."""
     files = [file for file in files_of(path) if file.stat().st_size]
     if not files:
         raise InputError(f"{path} stands for no file with content. Give the files of the {expected.role}.")
     names = some((file.name for file in files), 4)
     log.info(f"The {expected.role} are read from {len(files):,} parts of {path}: {names}.")
-    first = empty = None
+    first, has_rows = None, False
     for file in files:
         for run in read_file(file, expected):
-            if not len(run):
-                empty = run
-                continue
             if first is None:
                 first = run.cut(slice(0))
                 if first.has_header:  # by which a later part's header is known, if it has one
                     known = [[name] for name in first.columns]
                     expected = replace(expected, names=[*expected.names, *known], header=None)
-            yield _with_partition(_aligned(run, first), file, path)
-    if first is None and empty is not None:
-        yield empty
+            run = _with_partition(_aligned(run, first), file, path)
+            if len(run):
+                has_rows = True
+                yield run
+    if not has_rows:
+        yield run
 
 
 def _aligned(run: Table, first: Table) -> Table:
