@@ -13,7 +13,9 @@ from gtrain.memory import in_force
 
 _SHARE_OF_ROOM = 0.5  # that one table may take, so that there is room left to work on it
 
-_copies: dict[tuple[int, torch.device], Tensor] = {}  # by the host array's id; the prefetch thread reads it too
+_copies: dict[
+    tuple[int, torch.device], Tensor
+] = {}  # by the host array's id; the prefetch thread reads it too
 _bounds: list[int] = []
 
 

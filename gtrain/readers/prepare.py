@@ -18,6 +18,7 @@ from gtrain.graph.splits import is_labelled, make_splits, split_by_time
 from gtrain.graph.store import check_room_for
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns import features
+from gtrain.readers.columns.leaks import Leaks
 from gtrain.readers.config import DataConfig
 from gtrain.readers.needs import check_memory, memory_to_build
 from gtrain.readers.summary import unreached_labels
@@ -77,7 +78,5 @@ def _encoded(nodes: Nodes, training: tuple[Array, Array] | None, config: DataCon
         return nodes
     cells = training[1] if training and config.inductive else np.arange(nodes.count)
     encoders = features.fit(found, cells, config)
-    matrix = features.encode(found, encoders, config).matrix
-    if training:
-        features.warn_of_leaks(found, encoders, *training, config)
+    matrix = features.encode(found, encoders, config, leaks=Leaks(*training) if training else None).matrix
     return replace(nodes, features=matrix, encoders=tuple(e.model_dump(mode="json") for e in encoders))

@@ -222,9 +222,6 @@ def test_edges_that_reach_no_label(edges, directed, which, tmp_path, caplog):
 def test_too_many_columns_are_refused_before_any_row_is_parsed(name, tmp_path, monkeypatch):
     write(tmp_path, nodes_csv="id,label\n0,x\n1,y\n", edges_csv="src,dst\n0,1\n")
     write(tmp_path, **{f"{name}_csv": [[f"c{n}" for n in range(100_001)], [1] * 100_001]})
-    parse = delimited._regular
-    monkeypatch.setattr(
-        delimited, "_regular", lambda *given: parse(*given) if given[2] < 9 else pytest.fail()
-    )
+    monkeypatch.delattr(delimited, "_irregular")
     with pytest.raises(InputError, match="has 100,001 columns"):
         load_graph(tmp_path)

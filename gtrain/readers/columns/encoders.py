@@ -52,12 +52,14 @@ class Scale(_Frozen):
         marks_gaps, squeeze = len(known) < len(numbers), None
         if ((known == 0) | (known == 1)).all():  # a rare flag would become huge
             return cls(marks_gaps=marks_gaps)
-        if np.abs(known - known.mean()).max() > _HEAVY_TAIL * known.std():
+        mean, deviation = known.mean(), known.std()
+        if max(mean - known[0], known[-1] - mean) > _HEAVY_TAIL * deviation:
             centre = float(np.median(known))
             squeeze = centre, float(np.median(np.abs(known[known != centre] - centre)))
             known = np.arcsinh((known - centre) / squeeze[1])
-        deviation = known.std() if known[0] != known[-1] else 1.0
-        return cls(mean=known.mean(), deviation=deviation, squeeze=squeeze, marks_gaps=marks_gaps)
+            mean, deviation = known.mean(), known.std()
+        deviation = deviation if known[0] != known[-1] else 1.0
+        return cls(mean=mean, deviation=deviation, squeeze=squeeze, marks_gaps=marks_gaps)
 
     def encode(self, numbers: Array) -> Encoded:
         gaps = np.isnan(numbers)

@@ -11,19 +11,22 @@ import scipy.sparse
 
 from gtrain.errors import InputError
 from gtrain.graph.arrays import check_width
-from gtrain.graph.shelf import Shelf
+from gtrain.graph.shelf import Shelf, need
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import Column, loose, some
-from gtrain.readers.columns.encoders import KINDS, Encoded, Encoder, Number, TextModel
-from gtrain.readers.columns.kinds import infer_kind, warn_of_serial_dates
-from gtrain.readers.columns.leaks import warn_of_leak
+from gtrain.readers.columns.dates import SERIALS
+from gtrain.readers.columns.encoders import KINDS, Encoded, Encoder, Number, Scale, TextModel
+from gtrain.readers.columns.kinds import are_surely_numbers, infer_kind, warn_of_serial_dates
+from gtrain.readers.columns.leaks import Leaks
 from gtrain.readers.columns.matrices import side_by_side, stacked
+from gtrain.readers.columns.wide import plain_columns
 from gtrain.readers.config import DataConfig
 
 log = logging.getLogger("gtrain")
 
 _NARROW = 256  # columns; up to here a dense product is the faster, however empty the table
 _FULL = 0.25  # the share of filled entries from which a wide table is kept dense too
+_AN_ENCODER = 3000  # bytes, with its copy as plain data
 _ENOUGH, _FAR = 20, 8  # cells, and standard deviations, from which a scale is another
 
 
@@ -46,8 +49,18 @@ class Features(NamedTuple):
 def fit(found: Columns, cells: Array, config: DataConfig) -> list[Encoder]:
     """Choose and fit an encoder for each column, from these cells alone."""
     encoders, left_out = list[Encoder](), defaultdict(list)
-    for name, kind in found.kinds.items():
-        column = found.columns[name]
+    need(_AN_ENCODER * len(found.kinds), f"Encoding the {len(found.kinds):,} columns of {found.source}")
+    columns = [found.columns[name] for name in found.kinds]
+    for column, plain in zip(columns, plain_columns(columns, config.decimal), strict=True):
+        name, kind = column.name, found.kinds[column.name]
+        if plain and (
+            kind == "number" or (kind == "auto" and are_surely_numbers(name, plain.numbers[cells]))
+        ):
+            if kind == "auto" and not (plain.numbers < SERIALS[0]).any():
+                warn_of_serial_dates(column)
+            scale = Scale.fit(plain.numbers[cells])
+            encoders.append(Number(column=name, scale=scale, decimal=config.decimal or plain.decimal))
+            continue
         if kind == "auto":
             kind = infer_kind(column.take(cells))
             if kind == "constant" and not column.filled[cells].all():  # a mark that some cells have
@@ -71,34 +84,29 @@ def fit(found: Columns, cells: Array, config: DataConfig) -> list[Encoder]:
 
 
 def encode(
-    found: Columns, encoders: Sequence[Encoder], config: DataConfig, width: int | None = None
+    found: Columns,
+    encoders: Sequence[Encoder],
+    config: DataConfig,
+    width: int | None = None,
+    leaks: Leaks | None = None,
 ) -> Features:
-    """`width` is that of the features which a model was trained with."""
-    loosely = {loose(name): name for name in found.columns}
-    unused = dict.fromkeys(found.columns)
+    """`width` is that of the features which a model was trained with. `leaks` is shown each column."""
     parts, fallbacks, shelf = [], Counter[str](), Shelf()
-
-    def counted(name: str, runs: Iterable[Encoded]) -> Iterator[Any]:
-        for run in runs:
-            fallbacks[name] += run.fallbacks
-            yield run.matrix
-
-    for encoder in encoders:
-        name = encoder.column if encoder.column in found.columns else loosely.get(loose(encoder.column))
-        if name is None:
-            raise InputError(
-                f"{found.source} has no column {encoder.column!r}, which the model was trained with. "
-                "Add it; its cells may be empty."
-            )
-        column = found.columns[name]
-        unused.pop(name, None)
+    columns = _columns_for(encoders, found)
+    for encoder, column, plain in zip(encoders, columns, plain_columns(columns, config.decimal), strict=True):
+        if plain and isinstance(encoder, Number) and "comma" not in (encoder.decimal, config.decimal):
+            runs: Iterable[Encoded] = [encoder.scale.encode(plain.numbers)]
+        else:
+            runs = encoder.encode(column, config)
         what = "unseen values" if encoder.kind in ("category", "list") else "gaps"
-        matrix = stacked(
-            counted(f"{what} in {encoder.column!r}", encoder.encode(column, config)), len(column), shelf
-        )
+        matrix = stacked(_counted(runs, fallbacks, f"{what} in {encoder.column!r}"), len(column), shelf)
         if isinstance(encoder, Number) and not config.for_training:
             _warn_of_other_scale(column, encoder, matrix[column.filled, 0])
+        if leaks:
+            leaks.look_at(column, matrix[:, 0] if encoder.kind in ("number", "date") else None)
         parts.append(matrix)
+    used = {column.name for column in columns}
+    unused = [name for name in found.columns if name not in used]
     if unused and not config.for_training:
         log.info(f"{found.source}: the model was not trained with {some(unused)}, which it does not use.")
     left = None if width is None else width - sum(part.shape[1] for part in parts)
@@ -111,6 +119,25 @@ def encode(
     return Features(_join(parts, found.source), fallbacks)
 
 
+def _columns_for(encoders: Sequence[Encoder], found: Columns) -> list[Column]:
+    columns, loosely = [], {loose(name): column for name, column in found.columns.items()}
+    for encoder in encoders:
+        if (column := found.columns.get(encoder.column, loosely.get(loose(encoder.column)))) is None:
+            raise InputError(
+                f"{found.source} has no column {encoder.column!r}, which the model was trained with. "
+                "Add it; its cells may be empty."
+            )
+        columns.append(column)
+    return columns
+
+
+def _counted(runs: Iterable[Encoded], fallbacks: Counter[str], what: str) -> Iterator[Any]:
+    for run in runs:
+        if run.fallbacks:
+            fallbacks[what] += run.fallbacks
+        yield run.matrix
+
+
 def _warn_of_other_scale(column: Column, encoder: Number, scaled: Array) -> None:
     """In training, these had mean 0 and deviation 1. Another unit moves them all: 45% saved as 0.45."""
     if len(scaled) < _ENOUGH or encoder.scale.deviation == 1:  # a flag, which is not scaled
@@ -121,17 +148,6 @@ def _warn_of_other_scale(column: Column, encoder: Number, scaled: Array) -> None
             f"{column.source}: the numbers in {column.name!r} are on another scale than in training. "
             "Is their unit the same?"
         )
-
-
-def warn_of_leaks(
-    found: Columns, encoders: Sequence[Encoder], labels: Array, train: Array, config: DataConfig
-) -> None:
-    for encoder in encoders:
-        column = found.columns[encoder.column]
-        ordered = None
-        if encoder.kind in ("number", "date"):
-            ordered = np.concatenate([run.matrix[:, 0].copy() for run in encoder.encode(column, config)])
-        warn_of_leak(column, ordered, labels, train)
 
 
 def _join(parts: list[Any], source: str) -> Any:

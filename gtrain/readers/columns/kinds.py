@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gtrain.graph.ids import IndexedIds
+from gtrain.kernels.jit import Array
 from gtrain.readers.columns import tokens, vectors
 from gtrain.readers.columns.column import TEXT, Column, distinct, in_words, quoted
 from gtrain.readers.columns.dates import SERIALS, is_date, is_temporal, read_serials
@@ -67,6 +68,18 @@ def infer_kind(column: Column) -> str:
         if kind == "vector" or (kind and tokens.separator_of(column) != " "):
             return kind
     return "list" if title.is_array else _text_kind(column, sample, len(values))
+
+
+def are_surely_numbers(name: str, numbers: Array) -> bool:
+    """Whether `infer_kind` would say so of a column with these plain numbers. This is the quicker."""
+    known = np.sort(numbers[~np.isnan(numbers)])
+    if not len(known) or known[0] == known[-1] or title_of(name).is_array:
+        return False
+    if (known > np.floor(known)).any():
+        return True
+    words = in_words(title_of(name).name)
+    may_count_rows = len(known) >= _ENOUGH / 2 and np.count_nonzero(np.diff(known)) > 0.8 * len(known) - 1
+    return not (may_count_rows or _KEY_NAME.search(words) or _CODE_NAME.search(words))
 
 
 def _is_code(name: str, sample: list[str]) -> bool:

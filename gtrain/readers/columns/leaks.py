@@ -10,25 +10,36 @@ from gtrain.readers.columns.column import Column, distinct
 log = logging.getLogger("gtrain")
 
 _LEAST, _MOST = 10, 20_000  # training nodes that are looked at
+_MOST_WARNINGS = 20
 _SURE = 0.99
 _LEAST_OF_A_SIDE, _SLACK = 4, 0.1  # of the filled and the empty cells; the share of exceptions
 
 
-def warn_of_leak(column: Column, numbers: Array | None, labels: Array, train: Array) -> None:
-    """`numbers` holds the column's values where they have an order."""
-    if labels.ndim == 2:
-        return
-    filled = column.filled[train]
-    if _gaps_tell(filled, labels[train]):
-        how = "by which of its cells are empty"
-    elif _values_tell(column, numbers, labels, train[filled]):
-        how = "on the training nodes"
-    else:
-        return
-    log.warning(
-        f"{column.source}: the column {column.name!r} gives the label away {how}. Unless it is known before "
-        f"the label is, leave it out with {column.set_kind('skip')}."
-    )
+class Leaks:
+    """Compares columns with the training nodes' labels, and warns of the first few that tell them."""
+
+    def __init__(self, labels: Array, train: Array) -> None:
+        self._labels, self._train, self._found = labels, train, 0
+
+    def look_at(self, column: Column, numbers: Array | None) -> None:
+        """`numbers` holds the column's values where they have an order."""
+        labels, train = self._labels, self._train
+        if labels.ndim == 2 or self._found == _MOST_WARNINGS:
+            return
+        filled = column.filled[train] if column.values.null_count else None
+        if filled is not None and _gaps_tell(filled, labels[train]):
+            how = "by which of its cells are empty"
+        elif _values_tell(column, numbers, labels, train if filled is None else train[filled]):
+            how = "on the training nodes"
+        else:
+            return
+        self._found += 1
+        log.warning(
+            f"{column.source}: the column {column.name!r} gives the label away {how}. Unless it is known "
+            f"before the label is, leave it out with {column.set_kind('skip')}."
+        )
+        if self._found == _MOST_WARNINGS:
+            log.warning(f"{column.source}: the columns after {column.name!r} are not checked for this.")
 
 
 def _gaps_tell(filled: Array, labels: Array) -> bool:
@@ -47,16 +58,16 @@ def _values_tell(column: Column, numbers: Array | None, labels: Array, train: Ar
         return False
     labels = labels[train]
     chance = float(((np.bincount(labels) / len(labels)) ** 2).sum())  # that two nodes share a class
-    _, codes = distinct(column.take(train).text())
+    allowed = (1 - _SURE) * (1 - chance)
+    values = distinct(column.take(train).text())[1] if numbers is None else numbers[train]
     # Neighbours in the order of values, with ties in the order of the file: do they share their class?
-    order = np.argsort(codes if numbers is None else numbers[train], kind="stable")
-    agree = labels[order][1:] == labels[order][:-1]
-    same_value = codes[order][1:] == codes[order][:-1]
-    if same_value.mean() >= 0.5:
-        groups = np.unique(np.column_stack([codes, labels]), axis=0)
-        wrong = max((~agree[same_value]).sum(), len(groups) - codes.max() - 1) / same_value.sum()
-    elif numbers is not None:
-        wrong = ((~agree).sum() - len(np.unique(labels)) + 1) / len(agree)
-    else:
+    order = np.argsort(values, kind="stable")
+    values, labels = values[order], labels[order]
+    differ, same_value = labels[1:] != labels[:-1], values[1:] == values[:-1]
+    if 2 * (ties := np.count_nonzero(same_value)) < len(same_value):
+        changes = np.count_nonzero(differ) - np.count_nonzero(np.bincount(labels)) + 1
+        return numbers is not None and bool(changes < allowed * len(differ))
+    if np.count_nonzero(differ & same_value) >= allowed * ties:
         return False
-    return bool(wrong < (1 - _SURE) * (1 - chance))
+    groups = np.unique(np.column_stack([values, labels]), axis=0)
+    return bool(len(groups) - (len(values) - ties) < allowed * ties)

@@ -15,6 +15,7 @@ from gtrain.readers.columns.column import Column, distinct, to_array
 
 _WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "nil", "<na>", "nat", "\\n", "-", "--", "?", ".")
 MISSING = frozenset((*_WORDS, "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"))
+GAPS = pa.array(sorted(MISSING), pa.large_string())
 _CURRENCY = "[$€£¥₹]"
 _SHAPE = re.compile(
     rf"(?P<sign>[+-]?)(?P<before>{_CURRENCY}?) ?(?P<inner>-?)(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)"

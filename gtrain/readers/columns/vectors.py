@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns import tokens
 from gtrain.readers.columns.column import TEXT, Column, tidy, to_array
-from gtrain.readers.columns.numbers import MISSING
+from gtrain.readers.columns.numbers import GAPS
 
 # What numpy, torch and JSON print around the numbers.
 _WRAPPING = (
@@ -17,7 +17,6 @@ _WRAPPING = (
 )
 _NUMBER = r"(?i)^([+-]?((0|[1-9]\d*)([.,]\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf|nan|null|none|\.\.\.|…)$"
 _SPACED_COMMAS = re.compile(r"\d,\d+\s+-?\d")  # 0,1 0,2
-_GAPS = pa.array(sorted(MISSING), TEXT)
 _MOSTLY = 0.9
 
 
@@ -38,7 +37,7 @@ def items(column: Column, separator: str) -> tokens.Tokens:
             found = tokens.Tokens(inner.texts, found.cells[inner.cells])
         return tokens.Tokens(tidy(found.texts), found.cells)
     texts = column.text()
-    texts = pc.if_else(pc.is_in(pc.utf8_lower(texts), _GAPS), pa.scalar(None, TEXT), texts)
+    texts = pc.if_else(pc.is_in(pc.utf8_lower(texts), GAPS), pa.scalar(None, TEXT), texts)
     texts = pc.replace_substring_regex(texts, _WRAPPING, "")
     if separator in "|;":
         return tokens.flat(pc.split_pattern(texts, separator)).filled()
@@ -53,7 +52,7 @@ def usual_length(lengths: Array) -> int:
 
 
 def judge(sample: Column) -> str | None:
-    """Return what `shape_of` does, or None if these cells do not hold numbers."""
+    """Tell vectors from lists as `shape_of` does. Return None if the cells do not hold numbers."""
     separator = separator_of(sample)
     lengths, numbers, clean = [], [], 0
     for run in sample.runs():

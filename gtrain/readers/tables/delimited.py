@@ -23,6 +23,7 @@ import pyarrow.csv
 
 from gtrain import memory
 from gtrain.errors import InputError
+from gtrain.graph.shelf import need
 from gtrain.readers.columns.column import TEXT, quoted, tidy, to_array
 from gtrain.readers.files import open_text, suffix
 from gtrain.readers.tables.header import Expected, Head, Record, find_head, is_blank, is_comment
@@ -33,7 +34,9 @@ log = logging.getLogger("gtrain")
 LONGEST_FIELD = 10_000_000  # characters
 _LONGEST_LINE = 5 * LONGEST_FIELD
 _BLOCK = 1 << 21  # characters
-_WIDE, _ROOMY = 512, 1 << 30  # columns, and bytes of free memory, from which blocks are longer
+_WIDE, _LONGEST_BLOCK = 512, 1 << 25  # columns from which blocks are longer, and up to what
+_TOO_WIDE_FOR_ARROW = 10_000  # columns; its parser takes about 8 kB for each
+_A_COLUMN, _A_CHARACTER = 5500, 64  # bytes of memory, until a column is encoded and while a block is parsed
 _SAMPLE_ROWS, _SAMPLE_SIZE = 200, 1 << 20
 _OF_LABELS = ("labels", "train", "val", "test")
 _ITEMS = "\x1f"  # between the labels of a ragged row
@@ -76,21 +79,32 @@ def read_delimited(file: Path, expected: Expected) -> Iterator[Table]:
         above = {_bare(record) for record in records[: head.start - head.has_header]} - {()}
         names = [name.partition(_ITEMS)[0] for name in head.names]
         block, row = lines.read(), head.start + 1
-        # Each column of a block takes its time, however few the rows.
-        size = _BLOCK * (4 if fields >= _WIDE and memory.room() > _ROOMY else 1)
+        need(_A_COLUMN * fields, f"Reading the {fields:,} columns of {file}")
+        if (size := _block_size(fields)) > _BLOCK:
+            block += _next_block(stream, file, size - _BLOCK)
         while True:
-            arrays = None if dialect.ragged else _regular(block, dialect, len(head.names), fields)
+            by_arrow = fields < _TOO_WIDE_FOR_ARROW and not dialect.ragged
+            arrays = _regular(block, dialect, len(head.names), fields) if by_arrow else None
             if arrays is None:
-                arrays = _irregular(block, stream, dialect, head, above, file, row)
+                found = _irregular(block, stream, dialect, head, above, file, row)
+                arrays = _columns_of(found, len(head.names))
             rows = np.arange(row, row := row + len(arrays[0]))
             more = {"has_header": head.has_header, "separator": dialect.separator}
-            table = _without_notes(Table.of(str(file), names, arrays, rows, **more), above)
+            table = _without_notes(Table.of(str(file), names, arrays, rows, is_tidy=True, **more), above)
             if dialect.ragged:
                 ids, labels = table.columns.values()
                 table = table.with_cells(table.rows, [ids, tidy(pc.split_pattern(labels, _ITEMS))])
             yield table
             if not (block := _next_block(stream, file, size)):
                 return
+
+
+def _block_size(fields: int) -> int:
+    """Each column of a block takes its time, however few the rows, so wide tables have longer blocks."""
+    if fields < _WIDE:
+        return _BLOCK
+    wanted = min(max(4 * _BLOCK, 2000 * fields), _LONGEST_BLOCK)
+    return max(_BLOCK, min(wanted, (memory.room() - _A_COLUMN * fields) // _A_CHARACTER))
 
 
 def _filled_length(record: Record) -> int:
@@ -216,7 +230,7 @@ def _regular(block: str, dialect: _Dialect, width: int, fields: int) -> list[Any
     columns = table.columns
     too_long = len(data) > LONGEST_FIELD and max(map(_longest, columns)) > LONGEST_FIELD
     whole = len(table) == data.count(b"\n") and not too_long and not any(map(_longest, columns[width:]))
-    return columns[:width] if whole and last.strip() != "```" else None
+    return list(map(tidy, columns[:width])) if whole and last.strip() != "```" else None
 
 
 def _longest(texts: Any) -> int:
@@ -231,21 +245,33 @@ def _irregular(
     above: set[tuple[str, ...]],
     file: Path,
     row: int,
-) -> list[Any]:
-    lines, width, records = io.StringIO(block), len(head.names), list[Record]()
+) -> Iterator[Record]:
+    lines, width = io.StringIO(block), len(head.names)
     reader = dialect.reader(chain(iter(lines.readline, ""), stream))  # a quoted field may run on
     with _long_fields():
         while lines.tell() < len(block):
             try:
                 record = next(reader)
             except csv.Error as error:
-                raise _unreadable(file, row + len(records), error) from None
+                raise _unreadable(file, row, error) from None
             if len(record) != width and _bare(record) in above:
                 record = []
-            if len(record) != width or width == 1:
-                record = _fitted(record, width, f"{file}, row {row + len(records)}")
-            records.append(record)
-    return [pa.array([record[column] for record in records], TEXT) for column in range(width)]
+            yield (
+                _fitted(record, width, f"{file}, row {row}") if len(record) != width or width == 1 else record
+            )
+            row += 1
+
+
+def _columns_of(records: Iterator[Record], width: int) -> list[Any]:
+    """Return tidy columns. Only a few cells at a time are Python strings, which are large."""
+    cells, parts = chain.from_iterable(records), [pa.array([], TEXT)]
+    while some := list(islice(cells, 1 << 16)):
+        parts.append(tidy(pa.array(some, TEXT)))
+    by_row = pa.concat_arrays(parts)
+    parts.clear()
+    rows = len(by_row) // width
+    by_column = by_row.take(np.arange(len(by_row), dtype=np.int32).reshape(rows, width).T.ravel())
+    return [by_column.slice(column * rows, rows) for column in range(width)]
 
 
 def _fitted(record: Record, width: int, where: str) -> Record:

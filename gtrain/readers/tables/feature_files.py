@@ -19,6 +19,7 @@ from gtrain.readers.columns.column import TEXT, Column, is_unique, quoted, some
 from gtrain.readers.columns.matrices import rows_of, side_by_side
 from gtrain.readers.columns.numbers import read_marked
 from gtrain.readers.columns.vectors import shape_of, usual_length
+from gtrain.readers.columns.wide import plain_columns
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import suffix
 from gtrain.readers.layouts.npz import read_sparse
@@ -74,8 +75,13 @@ def read_feature_file(
 
 def read_matrix(table: Table, decimal: str | None, reading: Reading | None = None) -> Array:
     reading, shelf, columns, marks = reading or Reading(), Shelf(), [], []
-    for name, trained in zip(table.columns, chain(reading.decimals, repeat(None)), strict=False):
-        numbers, mark = read_marked(table[name], decimal, set(), "Correct it.", trained)
+    given = list(table.by_name().values())
+    trained_marks = chain(reading.decimals, repeat(None))
+    for column, plain, trained in zip(given, plain_columns(given, decimal), trained_marks, strict=False):
+        if plain is None or trained == "comma":
+            numbers, mark = read_marked(column, decimal, set(), "Correct it.", trained)
+        else:
+            numbers, mark = plain
         columns.append(shelf.put(numbers.astype(np.float32)[:, None]))
         marks.append(mark)
     reading.decimals = marks

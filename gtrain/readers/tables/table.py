@@ -59,13 +59,21 @@ class Table:
 
     @classmethod
     def of(
-        cls, source: str, names: Sequence[str], arrays: Iterable[Any], rows: Array, **more: Any
+        cls,
+        source: str,
+        names: Sequence[str],
+        arrays: Iterable[Any],
+        rows: Array,
+        *,
+        is_tidy: bool = False,
+        **more: Any,
     ) -> "Table":
         """Return a table with trimmed names and cells, and without empty rows or repeats of its header."""
         check_columns(len(names), source)
         titles = [name.strip() for name in names]
         names, twins = _unique([title or str(number) for number, title in enumerate(titles, 1)])
-        table = cls(source, dict(zip(names, map(tidy, arrays), strict=True)), rows, twins=twins, **more)
+        arrays = arrays if is_tidy else map(tidy, arrays)
+        table = cls(source, dict(zip(names, arrays, strict=True)), rows, twins=twins, **more)
         if names and all(values.null_count for values in table.columns.values()):
             table = table.keep(np.any([to_array(v.is_valid()) for v in table.columns.values()], axis=0))
         return _without_header(table, titles) if table.has_header and any(titles) else table
