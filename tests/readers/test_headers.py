@@ -188,6 +188,15 @@ def test_several_labels_a_row(way, tmp_path):
     assert labels_of(load_like(Schema.of(graph), tmp_path).graph) == {"a": {"p", "q"}, "b": {"q"}}
 
 
+def test_a_further_column_is_not_taken_for_labels(tmp_path):
+    rows = "a,0,1\nb,1,0\nc,2,2\nd,1,2\n"
+    write(tmp_path, edges_csv=CHAIN, labels_txt="Labels, 2024\nid,label,fold\n" + rows)
+    assert labels_of(load_graph(tmp_path)) == {"a": "0", "b": "1", "c": "2", "d": "1"}
+    for text, message in {rows: "no column 'label'", "id,label,fold\na,0,1\nb,1,0\nc,1": "cut off"}.items():
+        with pytest.raises(InputError, match=message):
+            load_graph(write(tmp_path, labels_txt=text))
+
+
 def test_rows_that_hold_one_label(tmp_path):
     write(tmp_path, edges_csv=CHAIN, labels_txt="id,p,q\na,1,0\nb,0,1\nc,0,0\n")
     assert labels_of(load_graph(tmp_path)) == {"a": "p", "b": "q"}

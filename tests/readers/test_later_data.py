@@ -101,6 +101,12 @@ def test_the_columns_keep_their_roles(tmp_path):
     assert pairs_of(graph) == {("a", "b")}
 
 
+def test_a_feature_does_not_become_the_label(tmp_path):
+    old, schema = trained_on(tmp_path, {"nodes_csv": "id,label,class\na,x,1\nb,y,2\n"})
+    graph = later(tmp_path, schema, {"nodes_csv": "id,class\na,1\nb,2\n"}).graph
+    assert (features_of(graph).tolist(), labels_of(graph)) == (features_of(old).tolist(), {})
+
+
 def test_a_table_without_a_header_gains_none(tmp_path):
     _, schema = trained_on(tmp_path, {"nodes_csv": "a,x\nb,y\nc,x\n"})
     graph = later(tmp_path, schema, {"nodes_csv": "c,x\na,y\nb,y\n"}).graph

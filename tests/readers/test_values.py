@@ -106,6 +106,10 @@ def test_values_outrank_names(name, values):
     assert features_of(named).tolist() == features_of(plain).tolist()
 
 
+def test_one_stray_separator_makes_no_list():
+    assert kinds_of(load_graph(frames(city=["a&amp;b", *["Oslo", "Lyon"] * 29, "Oslo"]))) == ["category"]
+
+
 def test_a_name_decides_between_whole_numbers_and_codes():
     values = RNG.integers(1000, 1005, COUNT)
     assert kinds_of(load_graph(frames(size=values, store_id=values))) == ["number", "category"]
@@ -129,6 +133,9 @@ def test_a_spreadsheets_day_numbers(caplog):
         ("1000", "1,000"),
         ("01", "1"),
         ("4.5", "4.50"),
+        ("1", "\uff11"),
+        ("1", "1\u200b"),
+        ("1", "1.0e+00"),
         ("spam", "spam\u200b"),
         ("spam", "sp\u00adam"),
         ("spam", "\ufeffspam"),

@@ -5,6 +5,7 @@ import shlex
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from decimal import Context, Decimal
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from gtrain.kernels.jit import Array
 TEXT = pa.large_string()
 _EXACT_FLOATS = 2**53
 _SPACING = re.compile(r"[\s_-]+")
-_NUMERAL = re.compile(r"([+-]?)0*(\d+)(?:[.,](\d+))?", re.ASCII)
+_NUMERAL = re.compile(r"[+-]?\d{1,40}([.,]\d{1,40})?([eE][+-]\d\d)?", re.ASCII)
+_EXACTLY = Context(prec=80)
 _THOUSANDS = re.compile(r"(?<=\d)[.,' ](?=\d{3}\b)")
 
 
@@ -111,16 +113,20 @@ def some(names: Iterable[str], most: int = 8) -> str:
 
 def loose(name: str) -> str:
     """Return a name as it is compared: without letter case, stray spaces or fancy forms of letters."""
-    if not name.isascii():
-        name = "".join(c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
-    return _SPACING.sub("_", name.strip().casefold())
+    return _SPACING.sub("_", _visible(name).strip().casefold())
 
 
 def spelling_key(name: str) -> str:
     """Return what the spellings of one class share: `Spam` and `spam`, or `1`, `01` and `1.0`."""
-    if not (number := _NUMERAL.fullmatch(name)):
-        return loose(name)
-    return f"{number[1].strip('+')}{number[2]}.{(number[3] or '').rstrip('0')}"
+    if _NUMERAL.fullmatch(plain := _visible(name).strip()):
+        return str(Decimal(plain.replace(",", ".")).normalize(_EXACTLY))
+    return loose(name)
+
+
+def _visible(name: str) -> str:
+    if name.isascii():
+        return name
+    return "".join(c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
 
 
 def in_words(name: str) -> str:

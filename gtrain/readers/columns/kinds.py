@@ -138,6 +138,9 @@ def _text_kind(column: Column, sample: list[str], different: int) -> str:
         return "list"
     separator = tokens.separator_of(column)
     separated = separator != " " and _share(sample, lambda text: separator in text) > 0.2
+    if separated:  # in more than a stray cell
+        marked = pc.sum(pc.match_substring(column.text(), separator)).as_py()
+        separated = marked > 1 or len(column) < _ENOUGH / 2
     if separated and _has_items(column, separator, different):
         return "list"
     spaces = np.mean([text.count(" ") for text in sample])

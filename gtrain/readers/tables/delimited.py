@@ -27,6 +27,7 @@ from gtrain.graph.shelf import need
 from gtrain.readers.columns.column import TEXT, quoted, tidy, to_array
 from gtrain.readers.files import open_text, suffix
 from gtrain.readers.tables.header import Expected, Head, Record, find_head, is_blank, is_comment
+from gtrain.readers.tables.label_columns import are_labels
 from gtrain.readers.tables.table import Table, check_columns
 
 log = logging.getLogger("gtrain")
@@ -140,11 +141,14 @@ def _ragged(lines: list[str], file: Path, expected: Expected) -> _Dialect | None
     separator = next((mark for mark in "\t;, " if 2 * sum(mark in line for line in lines) > len(lines)), None)
     if separator is None:
         return None
-    rows = _sample(_Dialect(separator), lines, file)
-    # The later fields must be classes too, or they are the second word of one: New York.
-    first, later = {row[1] for row in rows if row[1:]}, {cell for row in rows[1:] for cell in row[2:] if cell}
-    uneven = len(set(map(len, rows))) > 1
-    if expected.ragged or (uneven and later and 2 * len(later & first) >= len(later)):
+    rows = [record[1:] for record in _sample(_Dialect(separator), lines, file) if record[1:]]
+    counts = Counter(cell for row in rows for cell in row)
+    start = next((n for n, row in enumerate(rows) if any(counts[cell] > 1 for cell in row if cell)), 0)
+    # A header that names further columns says what they hold.
+    named = start > 0 and len(rows[start - 1]) > 1 and not all("label" in c.lower() for c in rows[start - 1])
+    uneven = len(set(map(len, rows[max(0, start - 1) :]))) > 1
+    labels = [[cell for cell in row if cell] for row in rows[start:]]
+    if expected.ragged or (uneven and not named and are_labels(labels)):
         log.info(f"{file}: each row is read as an id, and then all its labels.")
         return _Dialect(separator, ragged=True)
     return None

@@ -17,6 +17,7 @@ from gtrain.readers.tables.table import Table
 log = logging.getLogger("gtrain")
 
 _NUMBERED = re.compile(r"(label|class|target)s?[_.]?\d*")
+_SAMPLE = 1000  # rows
 _YES = pa.array(["1", "1.0", "true", "yes", "y", "x"], TEXT)
 _NO = pa.array(["0", "0.0", "false", "no", "n"], TEXT)
 
@@ -27,7 +28,8 @@ def joined_labels(table: Table, reading: Reading) -> tuple[Column, list[str]] | 
     Either the cells name classes (`label_1`, `label_2`), or each column is a class with cells of 0 and 1.
     """
     numbered = [name for name in table.columns if _NUMBERED.fullmatch(loose(name))]
-    if reading.labels is None and len(table.columns) > 1:
+    known = reading.labels is not None
+    if not known and len(table.columns) > 1:
         reading.labels = _form(table, numbered)
     if reading.labels is None or not table.columns or any(c.is_list for c in table.by_name().values()):
         return None
@@ -37,7 +39,8 @@ def joined_labels(table: Table, reading: Reading) -> tuple[Column, list[str]] | 
     (values,) = joined([_labels(part, reading.labels)] for part in parts)
     names = list(table.columns)
     how = "one label a node" if reading.labels == "one-hot" else "several labels a node"
-    log.info(f"{table.source}: the columns {some(names)} give {how}. --label names a single one.")
+    say = log.info if numbered or known else log.warning
+    say(f"{table.source}: the columns {some(names)} give {how}. --label names a single one.")
     return replace(table[names[0]], values=values), names
 
 
@@ -48,9 +51,14 @@ def _form(table: Table, numbered: list[str]) -> LabelForm | None:
     if table.has_header:
         return "cells" if len(numbered) > 1 else None
     # Without names, a further column may as well hold a split or a confidence.
-    first, *others = (pc.unique(column.text().drop_null()) for column in table.by_name().values())
-    shared = (to_array(pc.is_in(values, first)) for values in others)
-    return "cells" if all(2 * known.sum() >= len(known) for known in shared) else None
+    rows = zip(*(column.text()[:_SAMPLE].to_pylist() for column in table.by_name().values()), strict=True)
+    return "cells" if are_labels([[cell for cell in row if cell] for row in rows]) else None
+
+
+def are_labels(rows: list[list[str]]) -> bool:
+    """Whether the later cells of these rows are classes like the first, and not `York` after `New`."""
+    first, later = {cell for row in rows for cell in row[:1]}, {cell for row in rows for cell in row[1:]}
+    return bool(later) and 2 * len(later & first) >= len(later) and all(len(set(r)) == len(r) for r in rows)
 
 
 def _among(column: Column, words: pa.Array) -> Array:

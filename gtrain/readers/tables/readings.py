@@ -15,6 +15,7 @@ class Reading(BaseModel):
 
     header: list[str] | None = None  # its first names; empty for a table without a header
     columns: dict[str, str] = {}  # by role: id, label, src, dst, relation or weight
+    rivals: list[str] = []  # features that are called like a label
     decimal: str | None = None  # of edge weights
     unit: str | None = None
     decimals: list[str | None] = []  # for each column of a feature matrix

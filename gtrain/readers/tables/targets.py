@@ -133,11 +133,13 @@ class Targets:
     def _label_names(self, reading: Reading) -> Sequence[str]:
         if self.spec.label:
             return [self.spec.label]
-        return [*filter(None, [reading.columns.get("label")]), *LABEL]
+        rivals = set(map(loose, reading.rivals))
+        return [*filter(None, [reading.columns.get("label")]), *(n for n in LABEL if n not in rivals)]
 
     def _warn_of_rivals(self, table: Table, name: str) -> None:
         rivals = [found for usual in LABEL if (found := table.find(usual)) not in (None, name)]
         if rivals and not self.spec.label and self.config.for_training:
+            self.reader.reading.rivals = rivals
             log.warning(
                 f"{table.source}: {name!r} is predicted, and {rivals[0]!r} is a feature. "
                 "--label names another."
@@ -180,9 +182,9 @@ class Targets:
         left = [name for name in table.columns if name not in spent]
         name, found = table.find(*names[1]), None
         if not spec.label and (role == "labels" or not self._has_own_labels()):
-            if name is None or name in table.twins.values():
-                found = joined_labels(table.only(left), reading)
             name = name or _likely_label(left)
+            if name is None or name in table.twins.values() or reading.labels:
+                found = joined_labels(table.only(left), reading)
         if found is None and name in left:
             found = table[name], [name]
             reading.columns["label"] = name
