@@ -1,8 +1,10 @@
 """New or grown data, read so that it lines up with the graph that a model was trained on."""
 
 import os
+import zipfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +34,7 @@ from gtrain.readers.needs import check_memory, leaving_room
 from gtrain.readers.prepare import extracted
 from gtrain.readers.schema import Schema, TypeSchema
 from gtrain.readers.sources import read_source
+from gtrain.readers.tables import parts
 from gtrain.readers.tables.bins import EdgeBins
 from gtrain.readers.tables.classes import as_trained
 from gtrain.readers.tables.sources import WORKBOOKS, sheet_names, split_sheet
@@ -53,7 +56,9 @@ def load_like(schema: Schema, data: Any, **options: Any) -> Aligned:
 
     Labels are optional, and new classes follow the trained ones. No split is drawn.
     """
-    config = ForPrediction(**_saved_keys(schema, data, options) | options, trained_classes=schema.classes)
+    config = ForPrediction(
+        **_saved_keys(schema, data, options) | options | {"trained_classes": schema.classes}
+    )
     if config.directed != schema.directed:
         raise InputError(
             f"The model was trained with data.directed={str(schema.directed).lower()}. Keep it so."
@@ -94,11 +99,21 @@ def _saved_keys(schema: Schema, data: Any, options: Mapping[str, Any]) -> dict[s
             continue
         if (sheet := split_sheet(Path(name))[1]) and _has_sheet(path, sheet):
             keys[key] = f"{path.name}#{sheet}"
-        elif path.is_dir() or key not in ("nodes", "edges"):
-            name = Path(name).name if Path(name).is_absolute() else name
-            if split_sheet((path if path.is_dir() else path.parent) / name)[0].is_file():
-                keys[key] = name
+            continue
+        name = Path(name).name if Path(name).is_absolute() else name
+        file = (path if path.is_dir() else path.parent) / name
+        is_there = split_sheet(file)[0].is_file() or bool(parts.files_of(file))
+        if _is_zipped(path, name) or (is_there and (path.is_dir() or key not in ("nodes", "edges"))):
+            keys[key] = name
     return keys
+
+
+def _is_zipped(path: Path, name: str) -> bool:
+    if not path.is_file() or not zipfile.is_zipfile(path):
+        return False
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return any(Path(member).match(name) for member in archive.namelist())
+    return False
 
 
 def _has_sheet(path: Path, sheet: str) -> bool:

@@ -1,6 +1,7 @@
 """Later data is read as the training data was: nothing is worked out from its values again."""
 
 import json
+import shutil
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -99,6 +100,14 @@ def test_the_columns_keep_their_roles(tmp_path):
     _, schema = trained_on(tmp_path, files, directed=True)
     graph = later(tmp_path, schema, {"edges_csv": "payee,shop,payer\nb,a,a\n"}).graph
     assert pairs_of(graph) == {("a", "b")}
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_files_that_training_named_by_a_pattern(zipped, tmp_path):
+    files = {"nodes_csv": FILES["nodes_csv"], "calls1_csv": "src,dst\na,b\n", "calls2_csv": "src,dst\nb,a\n"}
+    old = load_graph(data := write(tmp_path / "data", **files), edges="calls*.csv", directed=True)
+    data = shutil.make_archive(data, "zip", data) if zipped else data
+    assert pairs_of(load_like(Schema.of(old), data).graph) == {("a", "b"), ("b", "a")}
 
 
 def test_a_feature_does_not_become_the_label(tmp_path):

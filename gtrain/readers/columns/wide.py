@@ -53,7 +53,7 @@ def _parsed(columns: list[Column]) -> Sequence[Plain | None]:
         if values.type != TEXT:
             return np.zeros(len(columns), bool)
         found = pc.match_substring_regex(values, pattern).fill_null(False)
-        return to_array(found).reshape(shape).any(axis=1)
+        return np.asarray(to_array(found).reshape(shape).any(axis=1))
 
     numbers = numbers.reshape(shape)
     odd = anywhere(r"^0\d") | (np.abs(numbers) > np.finfo(np.float32).max).any(axis=1)  # codes, and errors
