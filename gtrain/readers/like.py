@@ -37,6 +37,7 @@ from gtrain.readers.sources import read_source
 from gtrain.readers.tables import parts
 from gtrain.readers.tables.bins import EdgeBins
 from gtrain.readers.tables.classes import as_trained
+from gtrain.readers.tables.readings import READINGS
 from gtrain.readers.tables.sources import WORKBOOKS, sheet_names, split_sheet
 from gtrain.readers.tables.table import find_name
 
@@ -56,9 +57,12 @@ def load_like(schema: Schema, data: Any, **options: Any) -> Aligned:
 
     Labels are optional, and new classes follow the trained ones. No split is drawn.
     """
-    config = ForPrediction(
-        **_saved_keys(schema, data, options) | options | {"trained_classes": schema.classes}
-    )
+    keys: dict[str, Any] = {
+        **_saved_keys(schema, data, options),
+        **options,
+        "trained_classes": schema.classes,
+    }
+    config = ForPrediction(**keys)
     if config.directed != schema.directed:
         raise InputError(
             f"The model was trained with data.directed={str(schema.directed).lower()}. Keep it so."
@@ -126,7 +130,7 @@ def _check_built_alike(graph: Graph, schema: Schema) -> None:
     other = any(
         t.encoders and _fitted(t.encoders) != _fitted(saved.get(t.name, t.encoders)) for t in graph.node_types
     )
-    marks = [_weight_marks(whole.options) for whole in (graph, schema)]
+    marks = [_decimal_marks(whole.options) for whole in (graph, schema)]
     other = other or (all(marks) and not marks[0] <= marks[1])
     if other or graph.directed != schema.directed:
         what = "has its columns encoded in another way" if other else "differs in data.directed"
@@ -141,8 +145,10 @@ def _fitted(encoders: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     return [{key: value for key, value in e.items() if key not in ("decimal", "unit")} for e in encoders]
 
 
-def _weight_marks(options: Mapping[str, Any]) -> set[str]:
-    return {reading["decimal"] for reading in options.get("readings", {}).values() if "decimal" in reading}
+def _decimal_marks(options: Mapping[str, Any]) -> set[str]:
+    """Return those of edge weights and feature matrices, which have no encoder to give another away."""
+    readings = READINGS.validate_python(options.get("readings", {})).values()
+    return {mark for reading in readings for mark in (reading.decimal, *reading.decimals) if mark}
 
 
 def _has_layout(graph: Graph, schema: Schema) -> bool:
