@@ -107,7 +107,7 @@ def test_values_outrank_names(name, values):
 
 
 def test_one_stray_separator_makes_no_list():
-    assert kinds_of(load_graph(frames(city=["a&amp;b", *["Oslo", "Lyon"] * 29, "Oslo"]))) == ["category"]
+    assert kinds_of(load_graph(frames(city=["Oslo;", *["Oslo", "Lyon"] * 29, "Oslo"]))) == ["category"]
 
 
 def test_a_name_decides_between_whole_numbers_and_codes():
