@@ -9,6 +9,7 @@ import numpy as np
 from gtrain.errors import InputError
 from gtrain.graph.arrays import to_numpy, to_scipy
 from gtrain.graph.build import RawGraph, target_of
+from gtrain.graph.graph import select_nodes
 from gtrain.graph.labels import check_classes, read_labels
 from gtrain.graph.pieces import computed, distinct, first_where, pieces_of
 from gtrain.kernels.jit import Array
@@ -28,6 +29,8 @@ def settled(raw: RawGraph, config: DataConfig) -> tuple[RawGraph, DataConfig]:
     if labels.ndim == 2 and labels.shape[1] > 1:
         matrix, _ = read_labels(labels, raw.classes, target_of(raw).count)
         if config.label_separator or first_where(matrix, lambda rows: rows.sum(axis=1) > 1):
+            if config.for_training and not (config.label_separator or config.resplit):
+                _warn_if_test_decides(matrix, raw.splits.get("test", []))
             several = config.model_copy(update={"label_separator": config.label_separator or "|"})
             if config.unlabelled and config.for_training:
                 raise InputError("data.unlabelled cannot apply to several labels a node. Give a row of -1.")
@@ -41,6 +44,18 @@ def settled(raw: RawGraph, config: DataConfig) -> tuple[RawGraph, DataConfig]:
     if config.unlabelled:
         labels = np.where(np.isin(labels.astype(str), config.unlabelled), "", labels.astype(object))
     return replace(raw, labels=labels), config
+
+
+def _warn_if_test_decides(matrix: Array, test: Any) -> None:
+    """A test label should not change what kind of model is trained."""
+    has_several = computed(matrix, lambda rows: rows.sum(axis=1) > 1)
+    first = int(has_several.argmax())
+    has_several[select_nodes(test, len(matrix), "The test split")] = False
+    if not has_several.any():
+        log.warning(
+            f"The labels are one-hot but for test nodes such as {first}, which alone make the task "
+            'multi-label. Correct those or, if that is meant, set data.label_separator="|".'
+        )
 
 
 def _from_one_hot(matrix: Array) -> Array:

@@ -202,9 +202,11 @@ def test_one_hot_labels_in_files(tmp_path):
     assert labels_of(load_graph(saint)) == {"0": "1", "1": "0"}
 
 
-def test_a_multi_label_run_reads_later_rows_with_one_label_as_before():
+def test_a_multi_label_run_reads_later_rows_with_one_label_as_before(caplog):
     several = ONE_HOT.copy()
     several[0] = 1
+    load_graph({"edge_index": PAIRS, "y": several, "test_idx": [0, 1]})
+    assert "one-hot but for test nodes such as 0" in caplog.text
     for graph in (
         load_graph({"edge_index": PAIRS, "y": several}),
         load_graph({"edge_index": PAIRS, "y": ONE_HOT}, label_separator="|"),

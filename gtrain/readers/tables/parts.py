@@ -60,7 +60,7 @@ def read(
     if not files:
         raise InputError(f"{path} stands for no file with content. Give the files of the {expected.role}.")
     names = some((file.name for file in files), 4)
-    log.info(f"The {expected.role} are read from {len(files):,} parts of {path}: {names}.")
+    log.info(f"The {expected.role} are read from the parts of {path}: {names}.")
     first, has_rows = None, False
     for file in files:
         for run in read_file(file, expected):
