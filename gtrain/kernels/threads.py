@@ -36,6 +36,15 @@ def _run_on_threads(job: Callable[[Any], None], threads: int) -> None:
             list(pool.map(job, range(threads)))
 
 
+def _parts(work: int, threads: int) -> int:
+    """Threads take the GIL in turn to start and after each part, so more threads need larger parts."""
+    units, worth_a_turn = work // _WORK_PER_PART, max(1, threads // 2)
+    if threads == 1 or units < worth_a_turn:
+        return 1
+    each = min(_PARTS_PER_THREAD, units // (worth_a_turn * threads))
+    return each * threads if each else min(units, threads)
+
+
 def over_rows(function: Callable[..., Any], rows: int, work: int, *arguments: Any) -> list[Any]:
     """Call `function(start, stop, *arguments)` on ranges that cover `rows`; return the results in order.
 
@@ -43,8 +52,8 @@ def over_rows(function: Callable[..., Any], rows: int, work: int, *arguments: An
     results are repeatable.
     """
     threads = torch.get_num_threads()
-    parts = min(rows, work // _WORK_PER_PART, threads * _PARTS_PER_THREAD)
-    if threads == 1 or parts <= 1:
+    parts = min(rows, _parts(work, threads))
+    if parts <= 1:
         return [function(0, rows, *arguments)]
     waiting = iter(range(parts))
     results: dict[int, Any] = {}

@@ -35,3 +35,10 @@ def test_parts_cover_the_rows_and_errors_arrive(monkeypatch, openmp):
     assert [row for part in parts for row in part] == list(range(100))
     with pytest.raises(ZeroDivisionError):
         threads.over_rows(lambda start, stop: 1 / start, 100, 1 << 30)
+
+
+@pytest.mark.parametrize(("count", "expected"), [(1, [1] * 4), (2, [4, 8, 8, 8]), (16, [1, 16, 32, 64])])
+def test_more_threads_need_more_work_for_a_part(monkeypatch, count, expected):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: count)
+    monkeypatch.setattr(threads, "_openmp_entry", lambda: None)
+    assert [len(threads.over_rows(range, 100, units << 18)) for units in (4, 40, 300, 9000)] == expected
