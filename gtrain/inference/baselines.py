@@ -21,22 +21,29 @@ _HIDDEN, _BATCH, _LEAST_BATCH = 128, 1024, 128
 _FLOATS_OF_A_BATCH, _BATCHES_AT_ONCE, _MOST_LOGITS = 1 << 19, 8, 1 << 20
 _ROUNDS, _STEPS_OF_A_ROUND, _PATIENCE = 12, 20, 2
 _COPIES_OF_A_WEIGHT = 6  # itself, its gradient, two moments, the best so far and the next best
-_MOST_JUDGED = 5_000
-_DENSE_LR, _SPARSE_LR, _PRIOR = 0.01, 0.1, 0.1
+_MOST_JUDGED, _MOST_LINEAR_CLASSES = 5_000, 2 * _HIDDEN
+_MLP_LR, _LINEAR_LR, _PRIOR = 0.01, 0.1, 0.1
 
 
 def weight_bytes(graph: Graph, outputs: int) -> int:
     """Return what training the features model holds, which cannot go to disk."""
     if (features := graph.target.features) is None:
         return 0
-    weights = features.width * outputs if features.is_sparse else (features.width + outputs) * _HIDDEN
+    weights = (
+        features.width * outputs if _is_linear(features, outputs) else (features.width + outputs) * _HIDDEN
+    )
     return 4 * _COPIES_OF_A_WEIGHT * weights
 
 
-def features_only(graph: Graph, nodes: Array, judge: Judge, device: torch.device = tables.HOST) -> Tensor:
-    """Return logits for `nodes` from a linear model of sparse features, or a small MLP of dense ones.
+def _is_linear(features: Rows, classes: int) -> bool:
+    """A weight for each word and each of thousands of classes would take gigabytes."""
+    return features.is_sparse and classes <= _MOST_LINEAR_CLASSES
 
-    The MLP is trained on `device`, if it has room there. Sparse rows are picked on the host, so they stay.
+
+def features_only(graph: Graph, nodes: Array, judge: Judge, device: torch.device = tables.HOST) -> Tensor:
+    """Return logits for `nodes` from a linear model of sparse features, or else a small MLP.
+
+    Dense features are learned on `device`, if there is room. Sparse ones stay on the host.
     """
     rng = np.random.default_rng(0)
     judge = Judge(graph, rng.permutation(judge.nodes)[:_MOST_JUDGED], judge.monitor)
@@ -72,16 +79,17 @@ class _Classifier:
         )
         if not isinstance(sample.table, Tensor):
             length = math.sqrt(np.square(sample.table.values, dtype=float).sum() / len(sample)) or 1.0
-            weights = [torch.zeros(features.width, classes), torch.zeros(classes)]
+            if _is_linear(features, classes):
+                weights = [torch.zeros(features.width, classes), torch.zeros(classes)]
+            else:
+                weights = _two_layers(features.width, classes, 1.0, rng)
             return cls(features, weights, None, torch.tensor(length))
         if resident.fits(weight_bytes(graph, classes) + 4 * graph.target.count * classes, device):
             resident.copy_of(sample.table, device)  # without room for it, each batch's rows are sent
         else:
             device = tables.HOST
         spread, centre = torch.std_mean(sample.to(device).dense(), dim=0, correction=0)
-        first = torch.from_numpy(rng.standard_normal((features.width, _HIDDEN), np.float32))
-        weights = [first / features.width**0.5, torch.zeros(_HIDDEN), torch.zeros(_HIDDEN, classes)]
-        weights = [send(weight, device) for weight in [*weights, torch.zeros(classes)]]
+        weights = [send(w, device) for w in _two_layers(features.width, classes, features.width**0.5, rng)]
         return cls(features, weights, centre, torch.where(spread > 0, spread, math.inf))
 
     @property
@@ -95,9 +103,10 @@ class _Classifier:
     def __call__(self, nodes: Array) -> Tensor:
         rows, weights = self.features.take(nodes), self.weights
         if self.centre is None:
-            return linear(rows, weights[0]) / self.spread + weights[1]
-        hidden = linear((rows.to(self.device).dense() - self.centre) / self.spread, weights[0], weights[1])
-        return linear(hidden.relu(), weights[2], weights[3])
+            out = linear(rows, weights[0]) / self.spread + weights[1]
+        else:
+            out = linear((rows.to(self.device).dense() - self.centre) / self.spread, weights[0], weights[1])
+        return out if len(weights) == 2 else linear(out.relu(), weights[2], weights[3])
 
     @torch.no_grad()
     def predict(self, nodes: Array) -> Tensor:
@@ -109,6 +118,12 @@ class _Classifier:
         return out
 
 
+def _two_layers(width: int, classes: int, length: float, rng: np.random.Generator) -> list[Tensor]:
+    """Return an MLP's first weights, for rows of about that `length`."""
+    first = torch.from_numpy(rng.standard_normal((width, _HIDDEN), np.float32)) / length
+    return [first, torch.zeros(_HIDDEN), torch.zeros(_HIDDEN, classes), torch.zeros(classes)]
+
+
 def _batch_size(features: Rows, classes: int) -> int:
     """Wide dense rows and many classes come in smaller batches, so that a step stays cheap."""
     fitting = _BATCH if features.is_sparse else _FLOATS_OF_A_BATCH // features.width
@@ -117,7 +132,7 @@ def _batch_size(features: Rows, classes: int) -> int:
 
 def _rounds(model: _Classifier, graph: Graph, rng: np.random.Generator) -> Iterator[None]:
     """Train, with a learning rate that falls to nothing, and pause after each round."""
-    train, lr = graph.splits["train"], _SPARSE_LR if model.centre is None else _DENSE_LR
+    train, lr = graph.splits["train"], _LINEAR_LR if len(model.weights) == 2 else _MLP_LR
     weights = [weight.requires_grad_() for weight in model.weights]
     # A prior of fixed strength: the more labels, the less it counts.
     decay = _PRIOR / (len(train) * (graph.num_outputs if graph.multi_label else 1))
