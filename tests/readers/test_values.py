@@ -59,6 +59,12 @@ def test_cells_of_numbers_are_dense_columns(way, matrix):
     np.testing.assert_allclose(features_of(graph), MATRICES[matrix], atol=1e-6)
 
 
+@pytest.mark.parametrize("way", [joined(","), str, np.ndarray.tolist])
+def test_cells_of_true_and_false(way):
+    graph = load_graph(frames(x=[way(row) for row in MATRICES["flags"] > 0]))
+    assert features_of(graph).tolist() == MATRICES["flags"].tolist()
+
+
 @pytest.mark.parametrize("matrix", ["floats", "flags"])
 @pytest.mark.parametrize("way", [joined(","), str, np.ndarray.tolist])
 @pytest.mark.parametrize("row", [0, 41])

@@ -26,7 +26,7 @@ _LIST_NAME = re.compile(r"(^|_)(ids|indices|indexes|tags|items|codes|keys|tokens
 _DATE_NAME = re.compile(r"date|datum|(^|_)(time|timestamp|day|dob|born|since|at|on|start|end|when)$|..ed$")
 _CODE_NAME = re.compile(r"(^|_)(zip(_?code)?|post(al)?_?code|(tele)?phone|tel|fax)(_(no|nr|number))?\.?$")
 _CODE = re.compile(r"(?=.*\d)[\w+(][\w ()/.-]{3,}")
-_SEVERAL = re.compile(r"\d.*[\s,;|].*\d|[\[({].*\d", re.DOTALL)
+_SEVERAL = re.compile(r"\d.*[\s,;|].*\d|[\[({].*\d|(true|false)\W.*(true|false)", re.DOTALL | re.I)
 _SAMPLE = 1000  # different values that are parsed to judge a column
 _RECENT = 32_874, 49_310  # 1990 to 2035, as a spreadsheet counts days
 _ENOUGH = 20  # cells, below which distinct values say nothing

@@ -17,6 +17,7 @@ _WRAPPING = (
 )
 _NUMBER = r"(?i)^([+-]?((0|[1-9]\d*)([.,]\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf|nan|null|none|\.\.\.|…)$"
 _SPACED_COMMAS = re.compile(r"\d,\d+\s+-?\d")  # 0,1 0,2
+_FLAGS = pa.array(["false", "true", "False", "True", "FALSE", "TRUE", "np.False_", "np.True_"], TEXT)
 _MOSTLY = 0.9
 
 
@@ -29,7 +30,16 @@ def separator_of(column: Column) -> str:
 
 
 def items(column: Column, separator: str) -> tokens.Tokens:
-    """Return each number as it is written. A cell such as `NA` has none."""
+    """Return the numbers as written. A cell such as `NA` has none, and true and false are 1 and 0."""
+    values, cells = _items(column, separator)
+    if pa.types.is_boolean(values.type):
+        values = values.cast(pa.int8())
+    elif values.type == TEXT and (flags := pc.index_in(values, _FLAGS)).null_count < len(values):
+        values = pc.coalesce(pc.bit_wise_and(flags, 1).cast(TEXT), values)
+    return tokens.Tokens(values, cells)
+
+
+def _items(column: Column, separator: str) -> tokens.Tokens:
     if column.is_list:
         found = tokens.flat(column.values)
         while pa.types.is_list(found.texts.type) or pa.types.is_large_list(found.texts.type):
