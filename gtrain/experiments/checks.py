@@ -6,6 +6,7 @@ from typing import Any
 
 from gtrain.errors import InputError
 from gtrain.experiments.config import RunConfig, parse
+from gtrain.experiments.locating import exists
 from gtrain.models.registry import find_layer
 from gtrain.readers import digits
 from gtrain.readers.named import is_name
@@ -31,7 +32,7 @@ def check_source(
     source: str, base: Path, way_out: str = "Give the graph's file or folder.", *, downloads: bool = True
 ) -> str:
     """`source` has been looked for in `base`."""
-    is_there = source == digits.NAME or (Path(source).is_absolute() and Path(source).exists())
+    is_there = source == digits.NAME or (Path(source).is_absolute() and exists(Path(source)))
     if is_there or (downloads and is_name(source)):
         return source
     raise InputError(f"{base / source} does not exist. {way_out}")

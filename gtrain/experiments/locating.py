@@ -11,10 +11,15 @@ from gtrain.readers.tables.sources import split_sheet
 _PATH = (str, os.PathLike)
 
 
+def exists(path: Path) -> bool:
+    """Whether a path stands for any file: it may be a pattern, or end in `#NAME`."""
+    return split_sheet(path)[0].exists()
+
+
 def locate(name: str | os.PathLike[str], *folders: Path) -> str:
     """Return the path that `name` has in the first of `folders` to hold it, or else `name` as it is."""
     paths = (folder / Path(name).expanduser() for folder in folders)
-    return next((str(path.resolve()) for path in paths if split_sheet(path)[0].exists()), os.fspath(name))
+    return next((str(path.resolve()) for path in paths if exists(path)), os.fspath(name))
 
 
 def located_files(settings: Mapping[str, Any], source: Any = None, base: Path = Path()) -> dict[str, str]:

@@ -18,7 +18,7 @@ from gtrain.experiments import resuming
 from gtrain.experiments.config import RunConfig, merge, parse
 from gtrain.experiments.defaults import choices, resolve_with
 from gtrain.experiments.final import finish
-from gtrain.experiments.locating import located_files
+from gtrain.experiments.locating import exists, located_files
 from gtrain.experiments.recipes import read_config
 from gtrain.experiments.report import write_report
 from gtrain.experiments.run_files import is_run, read_history, read_metrics
@@ -231,7 +231,7 @@ def _dataset_name(source: Any) -> str | None:
     if not isinstance(source, str | os.PathLike):
         return None
     path = Path(source).expanduser()
-    return str(path.resolve()) if path.exists() else str(source)
+    return str(path.resolve()) if exists(path) else str(source)
 
 
 def _summary(graph: Graph) -> str:

@@ -16,6 +16,7 @@ from gtrain.experiments import folder as run_folder
 from gtrain.experiments import run_files
 from gtrain.experiments.asking import AskedIds, asked_nodes, reading_config
 from gtrain.experiments.config import merge
+from gtrain.experiments.locating import exists
 from gtrain.experiments.restore import Restored, restore
 from gtrain.files import remove_partial_files
 from gtrain.graph.graph import Graph
@@ -119,7 +120,7 @@ class Run:
     def _training_data(self, dataset: str | None) -> Any:
         if dataset is None and "edges" not in Schema.load(self.path).options and self._graph is None:
             raise InputError(f"The run in {self.path} was trained on data in memory. Give the data too.")
-        if dataset and Path(dataset).is_absolute() and not Path(dataset).exists():
+        if dataset and Path(dataset).is_absolute() and not exists(Path(dataset)):
             raise InputError(f"The run was trained on {dataset}, which is gone. Give the data after RUN.")
         return dataset or self._graph
 

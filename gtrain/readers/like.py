@@ -29,10 +29,11 @@ from gtrain.readers.columns.column import some
 from gtrain.readers.columns.encoders import ENCODERS
 from gtrain.readers.columns.matrices import side_by_side
 from gtrain.readers.config import FILE_KEYS, ForPrediction
-from gtrain.readers.files import suffix
+from gtrain.readers.files import format_of, suffix
 from gtrain.readers.needs import check_memory, leaving_room
 from gtrain.readers.prepare import extracted
 from gtrain.readers.schema import Schema, TypeSchema
+from gtrain.readers.signatures import MATRIX_MARKET
 from gtrain.readers.sources import read_source
 from gtrain.readers.tables import parts
 from gtrain.readers.tables.bins import EdgeBins
@@ -107,7 +108,8 @@ def _saved_keys(schema: Schema, data: Any, options: Mapping[str, Any]) -> dict[s
         name = Path(name).name if Path(name).is_absolute() else name
         file = (path if path.is_dir() else path.parent) / name
         is_there = split_sheet(file)[0].is_file() or bool(parts.files_of(file))
-        if _is_zipped(path, name) or (is_there and (path.is_dir() or key not in ("nodes", "edges"))):
+        is_apart = key not in ("nodes", "edges") or (key == "nodes" and _is_only_edges(path))
+        if _is_zipped(path, name) or (is_there and (path.is_dir() or is_apart)):
             keys[key] = name
     return keys
 
@@ -118,6 +120,11 @@ def _is_zipped(path: Path, name: str) -> bool:
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return any(Path(member).match(name) for member in archive.namelist())
     return False
+
+
+def _is_only_edges(path: Path) -> bool:
+    """A pattern and a matrix need the node table that lies beside them."""
+    return not path.exists() or format_of(path) == MATRIX_MARKET
 
 
 def _has_sheet(path: Path, sheet: str) -> bool:
@@ -239,7 +246,7 @@ def _shaped(rows: Rows | None, count: int, saved: TypeSchema) -> Rows | None:
         return rows
     if isinstance(rows.table, SparseMatrix):
         return Rows(torch.from_numpy(side_by_side([rows.table.to_scipy()], sparse=False)))
-    return Rows(to_sparse(rows.table))
+    return Rows(to_sparse(rows.in_place()[0]))
 
 
 def _edges(raw: RawGraph, schema: Schema, fallbacks: Fallbacks) -> list[Edges]:

@@ -14,6 +14,7 @@ from gtrain.readers.config import DataConfig
 from gtrain.readers.needs import leaving_room
 from gtrain.readers.prepare import prepare
 from gtrain.readers.sources import read_source
+from gtrain.readers.summary import unreached_labels
 from gtrain.settings import Bytes, Settings
 
 log = logging.getLogger("gtrain")
@@ -46,7 +47,10 @@ def load(data: Any, config: DataConfig, store: Path | None = None) -> Graph:
     with leaving_room():
         found, config, source = read_source(data, config)
     if isinstance(found, Graph):
-        return _adjusted(found, config, source or "a loaded Graph")
+        graph = _adjusted(found, config, source or "a loaded Graph")
+        if config.needs_labels and (warning := unreached_labels(graph)):
+            log.warning(warning)
+        return graph
     try:
         return prepare(found, config, store)
     except InputError as error:

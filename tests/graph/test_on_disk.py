@@ -194,6 +194,7 @@ def test_no_array_of_the_edges_or_features_is_held(layout, tmp_path, monkeypatch
     monkeypatch.setattr(ogb, "_BLOCK", 4096)
     monkeypatch.setattr("gtrain.readers.files._BLOCK", 4096)
     monkeypatch.setattr(saint, "_BLOCK", 4096)
+    monkeypatch.setattr("gtrain.graph.mapped._BLOCK_BYTES", 16384)
     peak(20, 100)  # loads the kernels
     assert peak(1000, 200_000) < 3 * 200_000
 
@@ -273,6 +274,8 @@ def test_damage_is_found_in_any_piece_of_a_store(name, message, tmp_path, monkey
     array = np.load(file := tmp_path / f"store/{name}.npy")
     array[48] = -1
     np.save(file, array)
+    manifest = tmp_path / "store/store.json"  # format 1 has no checksums to find it first
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 1}))
     with pytest.raises(InputError, match=message):
         load_graph(tmp_path / "store")
 

@@ -196,7 +196,7 @@ def test_the_target_type_may_go_without_embeddings_while_others_start_large():
 
 @pytest.mark.parametrize(
     ("labels", "message"),
-    [(lambda y: np.maximum(y, 1), "the classes"), (lambda y: np.eye(3, dtype=int)[y], "several labels")],
+    [(lambda y: np.maximum(y, 1), "the classes"), (lambda y: np.tri(3, dtype=int)[y], "several labels")],
     ids=["one class missing", "multi-label"],
 )
 def test_a_graph_that_numbers_its_classes_otherwise_is_refused(labels, message):

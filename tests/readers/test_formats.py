@@ -180,6 +180,23 @@ def test_a_zip_leaves_nothing_and_its_errors_name_the_member(tmp_path):
     assert not list(cache_home().iterdir())
 
 
+def test_a_run_finds_a_variable_a_pattern_and_a_zips_named_tables_again(tmp_path):
+    scipy.io.savemat(tmp_path / "g.mat", {"buys": ADJ, "sells": ADJ.T, "y": Y})
+    members = {"g/shops.csv": NODES.to_csv(index=False), "g/roads_1.csv": EDGES.to_csv(index=False)}
+    sources = [
+        [tmp_path / "g.mat#buys"],
+        [samples.tables(tmp_path / "t") / "edges*.csv", "data.nodes=nodes.csv"],
+        [zipped(tmp_path / "a.zip", members), "data.nodes=shops.csv", "data.edges=roads_*.csv"],
+        [tmp_path / "t/g.mtx", "data.nodes=nodes.csv"],
+    ]
+    scipy.io.mmwrite(tmp_path / "t/g.mtx", ADJ)
+    for number, source in enumerate(sources):
+        run, out = tmp_path / f"run{number}", tmp_path / f"{number}.csv"
+        assert gtrain("train", *source, "--out", run, "train.epoch_max=1", "model.hidden=4")[0] == 0
+        status, printed = gtrain("predict", run, *source[:1] * (number == 2), "--out", out)
+        assert status == 0 and len(read_csv(out)) == COUNT, printed
+
+
 def test_a_zipped_store(tmp_path):
     write_store(graph := load_graph(samples.tables(tmp_path / "data")), store := tmp_path / "store")
     file = zipped(tmp_path / "a.zip", {each.name: each.read_bytes() for each in store.iterdir()})

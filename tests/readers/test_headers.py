@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from gtrain import InputError, load_graph
 from gtrain.cli.main import app
+from gtrain.graph.store import write_store
 from gtrain.readers.like import load_like
 from gtrain.readers.schema import Schema
 from gtrain.readers.tables import delimited
@@ -218,13 +219,18 @@ def test_rows_that_hold_one_label(tmp_path):
 def test_edges_that_reach_no_label(edges, directed, which, tmp_path, caplog):
     rows = [[n, "xy"[n % 2], ["train", "val", "test"][n // 10]] for n in range(30)]
     nodes = [["id", "label", "split"], *rows, ["hub", "", ""], ["other", "", ""]]
-    load_graph(write(tmp_path, nodes_csv=nodes, edges_csv=[("src", "dst"), *edges]), directed=directed)
+    folder = write(tmp_path, nodes_csv=nodes, edges_csv=[("src", "dst"), *edges])
+    graph = load_graph(folder, directed=directed)
     trained = [line for line in caplog.messages if "No edge leads" in line]
     shown = CliRunner().invoke(
         app, ["inspect", str(tmp_path), "--json", f"data.directed={str(directed).lower()}"]
     )
     assert [line for line in json.loads(shown.stdout)["warnings"] if "No edge leads" in line] == trained
     assert [f"into any {which} " in line for line in trained] == [True] * bool(which)
+    write_store(graph, tmp_path / "store")
+    caplog.clear()
+    load_graph(tmp_path / "store")
+    assert caplog.messages == trained
 
 
 @pytest.mark.parametrize("name", ["nodes", "edges"])

@@ -194,6 +194,14 @@ def test_one_hot_labels(form):
     assert not graph.multi_label and labels_of(graph) == {str(n): str(n % 3) for n in range(24)}
 
 
+@pytest.mark.parametrize("kind", [int, float, bool])
+def test_one_hot_lists_in_a_column(kind):
+    nodes = pd.DataFrame({"id": range(60), "label": list(ONE_HOT.astype(kind))})
+    assert labels_of(load_graph({"nodes": nodes, "edges": EDGES})) == {str(n): str(n % 3) for n in range(24)}
+    nodes["label"] = list(np.maximum(ONE_HOT, [0, 0, 1]).astype(kind))
+    assert labels_of(load_graph({"nodes": nodes, "edges": EDGES}))["0"] == {"0", "2"}
+
+
 def test_one_hot_labels_in_files(tmp_path):
     np.savez(tmp_path / "g.npz", edges=PAIRS.T, labels=ONE_HOT, class_names=["a", "b", "c"])
     assert labels_of(load_graph(tmp_path)) == {str(n): "abc"[n % 3] for n in range(24)}

@@ -6,10 +6,13 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gtrain.errors import InputError
 from gtrain.graph.ids import Ids, IndexedIds
@@ -18,7 +21,7 @@ from gtrain.graph.runs import even_runs, runs
 from gtrain.graph.shelf import Shelf, zeros
 from gtrain.kernels.jit import Array
 from gtrain.readers.columns import tokens
-from gtrain.readers.columns.column import Column, composed, lookalikes, quoted, some, spelling_key
+from gtrain.readers.columns.column import Column, composed, lookalikes, quoted, some, spelling_key, to_array
 from gtrain.readers.columns.numbers import is_missing
 from gtrain.readers.config import DataConfig, ForPrediction
 
@@ -42,6 +45,7 @@ def to_labels(
     found: Sequence[Labelled], ids: Ids, config: DataConfig, test: Array | None = None, *, quiet: bool = False
 ) -> tuple[Array, list[str]]:
     """The labels of the `test` nodes decide nothing about how the others are read or numbered."""
+    found = [Labelled(nodes, _from_marks(column, config)) for nodes, column in found]
     several = bool(config.label_separator) or any(column.is_list for _, column in found)
     parts = list(_parts(found, texts := IndexedIds(), config.label_separator))
     first = found[0].column
@@ -84,6 +88,26 @@ def to_labels(
     if config.for_training and not quiet:
         _check(labels, classes, where, config)
     return labels if classes else np.full(len(ids), -1), classes
+
+
+def _from_marks(column: Column, config: DataConfig) -> Column:
+    """Lists of 0 and 1 of one length mark classes by their place: `[0, 1, 0]` is the class 1."""
+    if not column.is_list:
+        return column
+    lengths = pc.unique(pc.list_value_length(column.values).drop_null()).to_pylist()
+    items = column.values.flatten()
+    marks = (set(pc.unique(items).to_pylist()) <= each for each in ({0, 1}, {"0", "1"}, {"False", "True"}))
+    if len(lengths) != 1 or lengths[0] < 2 or not any(marks):
+        return column
+    ticks = np.zeros((len(column), lengths[0]), bool)
+    ticks[column.filled] = np.isin(to_array(items.cast(pa.string())), ["1", "true", "True"]).reshape(
+        -1, lengths[0]
+    )
+    counts = ticks.sum(axis=1)
+    if counts.max() <= 1 and not config.label_separator:
+        return replace(column, values=pa.array(ticks.argmax(axis=1), mask=counts == 0))
+    starts, empty = np.append(0, np.cumsum(counts)), pa.array(~column.filled)
+    return replace(column, values=pa.LargeListArray.from_arrays(starts, np.nonzero(ticks)[1], mask=empty))
 
 
 def assign(values: Array, nodes: Array, new: Array) -> int | None:
