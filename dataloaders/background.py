@@ -10,6 +10,7 @@ from typing import Any, Generic, Self, TypeVar
 import torch
 
 from gtrain.errors import InputError
+from gtrain.graph.batch import Batch
 from gtrain.kernels import streams, transfer
 
 Item = TypeVar("Item")
@@ -73,12 +74,6 @@ def _close(source: Iterator[object]) -> None:
         close()
 
 
-def _moved(item: Any, device: torch.device) -> Any:
-    if isinstance(item, torch.Tensor) and item.is_cpu:
-        return transfer.send(item.detach(), device)
-    return item.to(device) if isinstance(item, transfer.Sendable) else item
-
-
 class BackgroundGenerator(Generic[Item]):
     """Iterates over `source` on a thread of its own, at most `prefetch` items ahead.
 
@@ -98,11 +93,13 @@ class BackgroundGenerator(Generic[Item]):
         self._channel: _Channel[Any] = _Channel(prefetch)
         self._source, self._thread = iter(source), None
         self._items: Iterator[Any] = self._source
+        self._aside: torch.device | None = None  # the device, if copies to it run on a side stream
         if device is not None:
             device = transfer.indexed(transfer.present(device))
-            move = partial(_moved, device=device)
-            aside = prefetch and streams.has_streams(device)
-            self._items = streams.shipments(self._source, move, device) if aside else map(move, self._source)
+            move = partial(self._moved, device=device)
+            self._items = map(move, self._source)
+            if prefetch and streams.has_streams(device):
+                self._items, self._aside = streams.copied_aside(self._source, move, device), device
         if prefetch:
             self._thread = threading.Thread(
                 target=self._channel.fill,
@@ -113,13 +110,19 @@ class BackgroundGenerator(Generic[Item]):
             self._thread.start()
             self._finish = weakref.finalize(self, _finish, self._channel, self._thread)
 
+    @staticmethod
+    def _moved(item: Any, device: torch.device) -> Any:
+        if isinstance(item, torch.Tensor) and item.is_cpu:
+            return transfer.send(item.detach(), device)
+        return item.to(device) if isinstance(item, Batch) else item
+
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Item:
         if self._thread or self._channel.closed:
             item = self._channel.take()
-            return item.receive() if isinstance(item, streams.Shipment) else item
+            return item if self._aside is None else streams.receive(item[0], item[1], self._aside)
         try:
             return next(self._items)
         except BaseException:

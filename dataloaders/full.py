@@ -24,6 +24,9 @@ class FullSampler(Sampler):
             return task.batches(self.batch_size, rng)
         return [task.memo("whole", lambda: _whole(task))]
 
+    def repeats_batches(self, task: Task) -> bool:
+        return self.batch_size is None and type(self).sample is FullSampler.sample
+
     def sample(self, task: Task, item: Any, rng: np.random.Generator) -> Sample:
         if isinstance(item, Sample):
             return item

@@ -16,7 +16,7 @@ class LaborSampler(NeighborSampler):
     """
 
     def _pick(self, graph: Graph, lows: Array, highs: Array, starts: Array, seed: int) -> Array:
-        mixed = graph.edge_relations is not None and not self._by_relation
+        mixed = graph.edge_relations is not None and not self.by_relation
         relations = settled(graph.edge_relations) if mixed else NO_INDEX
         return _pick_lowest(graph.indices, relations, lows, highs, starts, seed)
 

@@ -1,32 +1,33 @@
 """The one loader: it owns order, seeds, threads and features, whatever the sampler."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from gtrain.dataloaders.feed import Feed, Unsent, in_order
+from gtrain.dataloaders.feed import BatchSource, Feed, Job, draws_of, in_order
 from gtrain.dataloaders.neighbor import NeighborSampler
 from gtrain.dataloaders.order import RoundTrip
-from gtrain.dataloaders.registry import make_sampler
-from gtrain.dataloaders.sampler import Sample, Sampler, Task
+from gtrain.dataloaders.registry import SAMPLERS, make_sampler
+from gtrain.dataloaders.sampler import Sampler, Task
 from gtrain.errors import InputError
-from gtrain.graph.batch import Ahead, Batch, Inputs
+from gtrain.graph.batch import Batch
 from gtrain.graph.graph import Graph
 from gtrain.graph.subgraph import distinct
 from gtrain.settings import Count, Natural, Settings
 
 _DEFAULT_HOPS = 2
+_THREADS_FOR_A_GPU = 8
 
 
 class LoaderConfig(Settings):
     section: ClassVar[str] = "loader"
 
     threads: Count = 1
-    """Batches sampled at once. It changes no result."""
+    """Batches sampled at once. It changes no result. For a GPU, 1 lets gtrain's own samplers take up to 8."""
     prefetch: Natural = 2
     """Batches kept ready; 0 samples on the training thread. It changes no result."""
 
@@ -58,7 +59,7 @@ class Loader:
                 raise InputError(f"{name}={value!r}: a Loader takes a whole number of 0 or more.")
         self.graph, self.sampler, self.nodes = graph, make_sampler(sampler), graph.select(nodes)
         self.seed = torch.initial_seed() if seed is None else seed
-        self.inductive, self._config = inductive, LoaderConfig(**options)
+        self.inductive, self.config = inductive, LoaderConfig(**options)
         self._hops = (self.sampler.hops or _DEFAULT_HOPS) if hops is None else hops
         self._training = isinstance(nodes, str) and nodes == "train"
         if inductive:  # else a list of training nodes, iterated by hand, would hide nothing
@@ -80,6 +81,12 @@ class Loader:
         """Do the sampler's one-off work now, on this thread."""
         self._plan(hops, training, 0)
 
+    def threads_for(self, device: torch.device, sharers: int = 1) -> int:
+        """Return the threads to sample on, where so many processes share the host. One cannot feed a GPU."""
+        if self.config.threads > 1 or device.type != "cuda" or type(self.sampler) not in SAMPLERS.values():
+            return self.config.threads
+        return max(1, min(_THREADS_FOR_A_GPU, (os.cpu_count() or 1) // sharers - 2))
+
     def feed(
         self,
         hops: int,
@@ -89,42 +96,29 @@ class Loader:
         limit: int | None = None,
         skip: int = 0,
         share: slice = slice(None),
-        ahead: Ahead | None = None,
+        source: BatchSource | None = None,
     ) -> Feed:
         """Start prefetching `epochs`: the first `limit` batches of each, less `skip` of the first epoch.
 
-        Of those, only a rank's `share` is sampled. `ahead` prepares each batch for its device.
+        Of those, only a rank's `share` is sampled: by `source`, or else as plain batches on the host.
         """
         self.prepare(hops, training)
-        stream = self._stream(hops, training, epochs, limit, skip, share, ahead)
-        return Feed(stream, self._config.prefetch, share, None if ahead is None else ahead.device)
+        (sampler, task), threads = self.task(hops, training), self.config.threads
+        source = source or BatchSource(lambda jobs: in_order(Job.batch, jobs, threads), self.config.prefetch)
 
-    def _stream(
-        self,
-        hops: int,
-        training: bool,
-        epochs: Iterable[int],
-        limit: int | None,
-        skip: int,
-        share: slice,
-        ahead: Ahead | None,
-    ) -> Iterator[int | Batch | Unsent]:
-        def job(epoch: int, place: int, item: Any) -> Batch | Unsent:
-            batch = self._batch(hops, training, epoch, place, item)
-            if ahead is None:
-                return batch
-            return Unsent(batch, ahead, np.random.SeedSequence(self.seed, spawn_key=(epoch, place)))
+        def stream(skip: int) -> Iterator[Any]:
+            for epoch in epochs:
+                plan = self._plan(hops, training, epoch)
+                if limit and isinstance(plan, RoundTrip) and limit < len(plan):
+                    plan = plan.from_step(epoch * limit)
+                items, skip = list(enumerate(plan))[skip:limit], 0
+                yield len(items)
+                yield from source.batches(Job(sampler, task, hops, epoch, *item) for item in items[share])
 
-        for epoch in epochs:
-            plan = self._plan(hops, training, epoch)
-            if limit and isinstance(plan, RoundTrip) and limit < len(plan):
-                plan = plan.from_step(epoch * limit)
-            items, skip = list(enumerate(plan))[skip:limit], 0
-            yield len(items)
-            jobs = (partial(job, epoch, *item) for item in items[share])
-            yield from in_order(jobs, self._config.threads)
+        return Feed(stream(skip), source, share)
 
-    def _task(self, hops: int, training: bool) -> tuple[Sampler, Task]:
+    def task(self, hops: int, training: bool) -> tuple[Sampler, Task]:
+        """Return the sampler, resolved, and what it is asked for."""
         if (hops, training) not in self._tasks:
             graph = self.graph.hide_held_out() if training and self.inductive else self.graph
             sampler = self.sampler.resolved(graph, hops) if hops else _without_neighbours(self.sampler)
@@ -132,26 +126,10 @@ class Loader:
             self._tasks[hops, training] = sampler, task
         return self._tasks[hops, training]
 
-    def _rng(self, training: bool, epoch: int, place: int) -> np.random.Generator:
-        # Every evaluation draws the same batches, so that scores differ by the weights alone.
-        return np.random.default_rng([self.seed, epoch + 1 if training else 0, place])
-
     def _plan(self, hops: int, training: bool, epoch: int) -> Sequence[Any]:
-        sampler, task = self._task(hops, training)
-        items = sampler.plan(task, self._rng(training, epoch, 0)) if len(task.nodes) else []
+        sampler, task = self.task(hops, training)
+        items = sampler.plan(task, draws_of(task, epoch, 0)) if len(task.nodes) else []
         return items if isinstance(items, Sized) else list(items)  # a user's `plan` may yield them
-
-    def _batch(self, hops: int, training: bool, epoch: int, place: int, item: Any) -> Batch:
-        sampler, task = self._task(hops, training)
-        sample = sampler.sample(task, item, self._rng(training, epoch, place + 1))
-        if not isinstance(sample, Sample):
-            raise InputError(
-                f"{type(sampler).__name__}.sample returned a {type(sample).__name__}. "
-                "Return what task.subgraph or task.neighborhood gives."
-            )
-        inputs = Inputs.gather(task.graph, sample.blocks[0].nodes)
-        loss = sample.loss_weights, sample.expected_outputs
-        return Batch(sample.blocks[:hops], inputs, sample.output_nodes, *loss)
 
 
 def _without_neighbours(sampler: Sampler) -> Sampler:

@@ -37,7 +37,7 @@ class NeighborSampler(Sampler):
         return next((len(fanouts) for fanouts in self._given_fanouts().values()), None)
 
     @property
-    def _by_relation(self) -> bool:
+    def by_relation(self) -> bool:
         return self.per_relation or bool(self.relation_fanouts)
 
     def _given_fanouts(self) -> dict[str, tuple[int, ...]]:
@@ -60,10 +60,14 @@ class NeighborSampler(Sampler):
     def plan(self, task: Task, rng: np.random.Generator) -> Sequence[Any]:
         return task.batches(self.batch_size, rng)
 
+    def fanout_table(self, graph: Graph) -> Array:
+        """Return the fan-outs, by relation and hop."""
+        named = self.relation_fanouts or {}
+        return np.array([named.get(r.name, self.fanouts) for r in graph.relations] or [self.fanouts])
+
     def sample(self, task: Task, item: Any, rng: np.random.Generator) -> Sample:
-        graph, named = task.graph, self.relation_fanouts or {}
-        fanouts = np.array([named.get(r.name, self.fanouts) for r in graph.relations] or [self.fanouts])
-        by_relation = self._by_relation and graph.edge_relations is not None
+        graph, fanouts = task.graph, self.fanout_table(task.graph)
+        by_relation = self.by_relation and graph.edge_relations is not None
         draw = self._draw_by_relation if by_relation else self._draw
         return expand(item, task.hops, lambda hop, nodes: draw(graph, nodes, fanouts[:, hop], draw_seed(rng)))
 

@@ -45,6 +45,9 @@ class NodeSetSampler(Sampler):
         """Return the seed of fixed batches, or None to redraw. With 0, all runs share the cached batches."""
         return 0
 
+    def repeats_batches(self, task: Task) -> bool:
+        return self._fixed_seed(task) is not None and type(self).sample is NodeSetSampler.sample
+
     def plan(self, task: Task, rng: np.random.Generator) -> Sequence[Any]:
         if (seed := self._fixed_seed(task)) is None:
             items = self._node_sets(task, rng)

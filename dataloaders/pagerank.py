@@ -5,7 +5,6 @@ The walk runs against the edges, towards the nodes whose messages reach its star
 
 import threading
 from collections.abc import Iterator
-from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -74,7 +73,7 @@ def _jobs(
     cuts = distinct(np.append(np.searchsorted(indptr, range(0, len(nodes), _STARTS_A_JOB)), len(tops)))
     threads = max(1, min(torch.get_num_threads(), memory.room() // (2 * _BYTES_A_NODE * count)))
     # Python's threads rather than torch's, which do not survive a fork.
-    yield from in_order((partial(job, *stretch) for stretch in pairwise(cuts)), threads)
+    yield from in_order(lambda stretch: job(*stretch), pairwise(cuts), threads)
 
 
 def task_pagerank(task: Task, top: int, restart: float, eps: float) -> SparseMatrix:

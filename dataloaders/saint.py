@@ -1,6 +1,7 @@
 """Random subgraphs with estimated corrections (GraphSAINT; Zeng et al. 2020)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from gtrain.kernels.random import below, draw_seed
 from gtrain.settings import Count
 
 _COVERAGE = 50
-_BYTES_A_NODE = 16
+_BYTES_A_NODE = 32
 _LEAST_DRAWS = 20_000  # of nodes in pre-sampling: cheap, and it makes a small graph's estimates sharp
 
 
@@ -77,7 +78,7 @@ class SaintSampler(Sampler):
         subgraph, scale = self._subgraph(task, rng), None
         if self.normalize in ("both", "aggregation"):
             scale = self._weights(task)["edges"][subgraph.edges]
-        blocks = subgraph.blocks(task.graph, scale)
+        blocks = tuple(replace(b, corrected=scale is not None) for b in subgraph.blocks(task.graph, scale))
         if self.normalize not in ("both", "loss"):
             return Sample(blocks)
         weights = self._weights(task)
@@ -102,7 +103,11 @@ class SaintSampler(Sampler):
     def _weights(self, task: Task) -> Arrays:
         def load() -> Arrays:
             settings = self.model_dump(mode="json", exclude={"steps", "normalize"})
-            key = {"saint": [settings, task.hops], "graph": task.graph.structure_key, "nodes": task.nodes}
+            key = {
+                "saint weights": [settings, task.hops],
+                "graph": task.graph.structure_key,
+                "nodes": task.nodes,
+            }
             return cached(key, lambda: self._presample(task))
 
         return task.memo("weights", load)
@@ -125,6 +130,9 @@ class SaintSampler(Sampler):
         average = of_nodes[task.nodes].mean(dtype=np.float64)
         outputs = np.array((average - 1) * len(task.nodes) / batches)
         _invert_rows(graph.indptr, of_nodes, of_edges)
+        if self.method == "node":
+            draws = np.diff(_chances(task), prepend=0) / _chances(task)[-1], settled(self.batch_size)
+            _exact_scales(graph.indptr, graph.indices, is_asked(task), task.hops, *draws, of_edges)
         of_targets = np.float32(average) / of_nodes[: graph.target.count]
         return {"nodes": of_targets, "edges": of_edges, "outputs": outputs}
 
@@ -156,6 +164,25 @@ def _invert_rows(indptr: Array, of_rows: Array, values: Array) -> None:
     for row in range(len(of_rows)):
         for entry in range(indptr[row], indptr[row + 1]):
             values[entry] = of_rows[row] / values[entry]
+
+
+@kernel
+def _exact_scales(
+    indptr: Array, sources: Array, asked: Array, hops: int, chances: Array, draws: int, scales: Array
+) -> None:
+    """Set an edge's scale to P(destination drawn) / P(both ends drawn), for independent draws of nodes.
+
+    Counting is biased here, since it never meets the rarest edges. But it must do for an edge whose source
+    may be the reason that a batch computes the destination at all.
+    """
+    missed = (1 - chances) ** draws
+    for node in range(len(chances)):
+        for edge in range(indptr[node], indptr[node + 1]):
+            source = sources[edge]
+            if source != node and (asked[node] or (hops <= 2 and not asked[source])):
+                neither = max(0.0, 1 - chances[node] - chances[source]) ** draws
+                both = (1 - missed[node]) * (1 - missed[source]) + (neither - missed[node] * missed[source])
+                scales[edge] = (1 - missed[node]) / both if draws > 1 and both > 0 else 1.0
 
 
 @kernel

@@ -113,6 +113,10 @@ class Sampler(Settings):
         """Return these settings with every choice made that was left open."""
         return self
 
+    def repeats_batches(self, task: Task) -> bool:
+        """Tell whether each epoch has the same items, each with the same batch, so that they can be kept."""
+        return False
+
     def evaluator(self) -> "Sampler | None":
         """Return the sampler to validate with, if the method's models are not meant for exact inference."""
         return None

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from gtrain.kernels.activation import EPSILON, activate
-from gtrain.kernels.moments import moments
+from gtrain.kernels.moments import masked_moments, moments
 
 _MOMENTUM = 0.1
 
@@ -27,19 +27,29 @@ class Activation(nn.Module):
             self.register_buffer("mean", torch.zeros(width))
             self.register_buffer("variance", torch.ones(width))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, nodes: Tensor | None = None) -> Tensor:
+        """`nodes` has each row's node where some may be padding, which is -1."""
         scale, shift = self.scale, self.shift
         if self.norm == "batch":
-            variance, mean = self._statistics(x)
+            variance, mean = self._statistics(x, nodes)
             scale = scale * torch.rsqrt(variance + EPSILON)
             shift = shift - mean * scale
         dropout = self.dropout if self.training else 0.0
         return activate(x, scale, shift, standardise=self.norm == "layer", dropout=dropout)
 
-    def _statistics(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _statistics(self, x: Tensor, nodes: Tensor | None) -> tuple[Tensor, Tensor]:
         if not self.training or len(x) < 2:  # one row has no variance
             return self.variance, self.mean
-        variance, mean = moments(x)
+        if nodes is None:
+            variance, mean = moments(x)
+            unbiased = variance.detach() * len(x) / (len(x) - 1)
+        else:
+            (variance, mean), count = masked_moments(x, nodes >= 0), (nodes >= 0).sum()
+            unbiased = torch.where(count > 1, variance.detach() * count / (count - 1), self.variance)
+            variance, mean = (
+                torch.where(count > 1, variance, self.variance),
+                torch.where(count > 1, mean, self.mean),
+            )
         self.mean.lerp_(mean.detach(), _MOMENTUM)
-        self.variance.lerp_(variance.detach() * len(x) / (len(x) - 1), _MOMENTUM)
+        self.variance.lerp_(unbiased, _MOMENTUM)
         return variance, mean

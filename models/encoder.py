@@ -1,7 +1,5 @@
 """From input nodes to the first layer's rows: features as they lie, or an encoder for each node type."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import scipy.sparse
 import torch
@@ -11,42 +9,18 @@ from torch.nn import functional
 from gtrain.graph.batch import Inputs, TypeInputs
 from gtrain.graph.block import row_shares
 from gtrain.graph.graph import Graph
-from gtrain.kernels import backend
+from gtrain.graph.tensor_batch import CPU, TensorInputs, TensorTypeInputs
+from gtrain.kernels import backend, tensor_matrix, transfer
 from gtrain.kernels.jit import Array
 from gtrain.kernels.linear import linear
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
-from gtrain.kernels.transfer import send, with_sent
+from gtrain.kernels.tensor_matrix import TensorMatrix
 from gtrain.models.config import ModelConfig
 from gtrain.models.label_inputs import LabelColumns, training_features
 from gtrain.models.layer import glorot, zeros
 
 _NORMS = {"none": None, "l1": 1, "l2": 2}
-
-
-@dataclass(frozen=True, eq=False)
-class _Part:
-    """A type's inputs after the host's share: all the work on sparse columns, none on dense ones."""
-
-    members: Array | Tensor
-    columns: Rows | None
-    labels: Array | Tensor | None = None  # to go beside dense columns
-
-    def to(self, device: torch.device, embeds: bool, backward: bool) -> "_Part":
-        if (columns := self.columns) is not None:
-            table = columns.table
-            columns = (
-                Rows(table.to(device, backward)) if isinstance(table, SparseMatrix) else columns.to(device)
-            )
-        labels = None if self.labels is None else send(self.labels, device)
-        return _Part(send(self.members, device) if embeds else self.members, columns, labels)
-
-
-@dataclass(frozen=True, eq=False)
-class _Sent:
-    made_for: tuple[nn.Module, float]  # an encoder and its dropout
-    parts: list[_Part]
-    places: Tensor | None
 
 
 class TypeEncoder(nn.Module):
@@ -66,12 +40,14 @@ class TypeEncoder(nn.Module):
         else:
             out = linear(columns, self.weight, self.bias)
         if self.embedding is not None:
-            rows = self.embedding(send(members, out.device))
+            rows = self.embedding(transfer.as_tensor(members).clamp(min=0))  # see `drop_padding`
             out = out + functional.dropout(rows, dropout)
         return out.to(backend.compute_dtype(out.device))
 
 
 class InputEncoder(nn.Module):
+    """Scales and drops features, adds label columns, and maps each type to one width where it must."""
+
     def __init__(self, graph: Graph, config: ModelConfig, outputs: int, takes_sparse: bool) -> None:
         super().__init__()
         self.dropout, self.norm = config.input_dropout, _NORMS[config.input_norm]
@@ -96,79 +72,88 @@ class InputEncoder(nn.Module):
             if not as_they_lie
         )
 
-    def forward(self, inputs: Inputs, device: torch.device | None = None) -> Rows:
-        """`device` is where dense features go, unless they are to stay where they are."""
-        dropout, sent = self.dropout if self.training else 0.0, inputs.sent
-        if sent is not None and sent.made_for == (self, dropout):
-            parts, places = sent.parts, sent.places
+    def forward(self, inputs: Inputs | TensorInputs, device: torch.device = CPU) -> Rows:
+        dropout = self.dropout if self.training else 0.0
+        if isinstance(inputs, Inputs) and not backend.compiled(device):
+            inputs = transfer.sent(TensorInputs.of(inputs, device, self.labels is not None), device)
+        if isinstance(inputs, Inputs):
+            columns = [self._host_columns(inputs, part, dropout) for part in inputs.types]
         else:
-            inputs = inputs if device is None else inputs.to(device)
-            parts, places = (self._on_host(inputs, part, dropout) for part in inputs.types), _places(inputs)
-        columns = [(part.members, self._finished(part, dropout)) for part in parts]
+            columns = [self._tensor_columns(inputs, part, dropout) for part in inputs.types]
         if not self.types:
-            assert columns[0][1] is not None
-            return columns[0][1]
-        rows = [self.types[t.node_type](*its, dropout) for t, its in zip(inputs.types, columns, strict=True)]
-        if places is None:
+            assert columns[0] is not None
+            return columns[0]
+        parts: tuple[TypeInputs | TensorTypeInputs, ...] = inputs.types
+        rows = [
+            self.types[p.node_type](p.members, its, dropout) for p, its in zip(parts, columns, strict=True)
+        ]
+        if parts[0].places is None or (len(parts) == 1 and isinstance(inputs, Inputs)):
             return Rows(rows[0])
-        joined = torch.cat(rows)
-        return Rows(torch.empty_like(joined).index_copy_(0, send(places, joined.device), joined))
+        places = torch.cat([transfer.as_tensor(part.places) for part in parts if part.places is not None])
+        joined = rows[0].new_zeros(len(inputs.nodes) + 1, self.width)  # the last row takes the padding
+        return Rows(joined.index_copy_(0, places % len(joined), torch.cat(rows))[:-1])
 
-    def send(
-        self, inputs: Inputs, device: torch.device, training: bool, generator: torch.Generator
-    ) -> Inputs:
-        """Do the host's share of `forward` now, and send its results."""
-        dropout, parts = self.dropout if training else 0.0, []
-        for its in inputs.types:
-            embeds = bool(self.types) and self.types[its.node_type].embedding is not None
-            parts.append(self._on_host(inputs, its, dropout, generator).to(device, embeds, training))
-        places = None if (on_host := _places(inputs)) is None else send(on_host, device)
-        return with_sent(inputs, _Sent((self, dropout), parts, places))
-
-    def _on_host(
-        self, inputs: Inputs, part: TypeInputs, dropout: float, generator: torch.Generator | None = None
-    ) -> _Part:
+    def _host_columns(self, inputs: Inputs, part: TypeInputs, dropout: float) -> Rows | None:
         labels = None if part.node_type or self.labels is None else self.labels.shown(inputs, part.members)
-        if part.features is not None and not part.features.is_sparse:
-            return _Part(part.members, part.features, None if labels is None else labels.to_scipy().toarray())
         if (features := self._scaled(part.features)) is None:
-            return _Part(part.members, None if labels is None else Rows(labels))
-        table = features.table
-        assert isinstance(table, SparseMatrix)
+            return None if labels is None else Rows(labels)
+        if not isinstance(table := features.table, SparseMatrix):
+            return _dense_columns(features, dropout, None if labels is None else Rows(labels).densified())
         if dropout:
-            table = table.with_values(table.values * dropout_factors(len(table.values), dropout, generator))
+            table = table.with_values(table.values * dropout_factors(len(table.values), dropout, None))
         if labels is not None:
             table = SparseMatrix.from_scipy(scipy.sparse.hstack([table.to_scipy(), labels.to_scipy()], "csr"))
-        return _Part(part.members, Rows(table))
+        return Rows(table)
 
-    def _finished(self, part: _Part, dropout: float) -> Rows | None:
-        if (columns := part.columns) is None or columns.is_sparse:
-            return columns
-        if self.norm is not None:
-            columns = _unit_rows(columns, self.norm)
-        if dropout:
-            columns = Rows(functional.dropout(columns.dense(), dropout))
-        if part.labels is None:
-            return columns
-        dense = columns.dense()
-        return Rows(torch.cat([dense, send(part.labels, dense.device).to(dense.dtype)], dim=1))
+    def _tensor_columns(self, inputs: TensorInputs, part: TensorTypeInputs, dropout: float) -> Rows | None:
+        features = self._scaled(part.whole_features())
+        if features is not None and isinstance(table := features.table, TensorMatrix):
+            features = Rows(table.with_values(functional.dropout(table.weights(), dropout)))
+            dropout = 0.0
+        if part.node_type or self.labels is None or inputs.shown is None:
+            return None if features is None else _dense_columns(features, dropout, None)
+        columns, values = self.labels.entries(inputs.shown)
+        if features is None or not isinstance(table := features.table, TensorMatrix):
+            labels = values.new_zeros(len(values), self.labels.count).scatter_(1, columns, values)
+            return Rows(labels) if features is None else _dense_columns(features, dropout, labels)
+        pairs = (table.columns + columns, table.indices), (values, table.weights())
+        indptr, indices, values = tensor_matrix.with_leading(table.indptr, table.entry_rows(), *pairs)
+        return Rows(TensorMatrix(indptr, indices, values, table.columns + self.labels.count))
+
+    def drop_padding(self, inputs: TensorInputs) -> None:
+        """After one backward pass, take padding out of the embeddings' gradients. This waits for the device.
+
+        Padding reads row 0 and gives it a gradient of zeros, which the optimiser would take for a visit.
+        """
+        for part in inputs.types if self.types else ():
+            embedding = self.types[part.node_type].embedding
+            if isinstance(embedding, nn.Embedding) and (gradient := embedding.weight.grad) is not None:
+                real = (part.members >= 0).nonzero()[:, 0]
+                rows, values = gradient._indices()[0, real], gradient._values()[real]
+                kept = tensor_matrix.sparse_rows(rows, values, gradient.shape)
+                embedding.weight.grad = kept if len(real) else None
 
     def _scaled(self, features: Rows | None) -> Rows | None:
         return features if features is None or self.norm is None else _unit_rows(features, self.norm)
+
+
+def _dense_columns(features: Rows, dropout: float, labels: Tensor | None) -> Rows:
+    if dropout:
+        features = Rows(functional.dropout(features.dense(), dropout))
+    if labels is None:
+        return features
+    dense = features.dense()
+    return Rows(torch.cat([dense, labels.to(dense.dtype)], dim=1))
 
 
 def _unit_rows(features: Rows, norm: int) -> Rows:
     if isinstance(table := features.table, SparseMatrix):
         shares = row_shares(table.indptr, np.abs(table.values) ** norm)
         return Rows(table.with_values(np.copysign(shares ** (1 / norm), table.values)))
+    if isinstance(table, TensorMatrix):
+        sizes = tensor_matrix.row_shares(table.weights().abs() ** norm, table.entry_rows(), table.shape[0])
+        return Rows(table.with_values((sizes ** (1 / norm)).copysign(table.weights())))
     return Rows(functional.normalize(features.dense(), norm))
-
-
-def _places(inputs: Inputs) -> Array | None:
-    """Return where the types' rows go, one type after the other, or None for a single type."""
-    if len(inputs.types) == 1:
-        return None
-    return np.concatenate([part.places for part in inputs.types if part.places is not None])
 
 
 def dropout_factors(count: int, chance: float, generator: torch.Generator | None) -> Array:

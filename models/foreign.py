@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gtrain.errors import InputError
 from gtrain.graph.block import Block
+from gtrain.graph.tensor_block import AnyBlock
 from gtrain.kernels import backend
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.transfer import send
@@ -20,6 +21,7 @@ _COPIES_OF_A_MESSAGE = 4  # PyG holds each edge's source, destination and messag
 
 class Foreign(Layer):
     takes_sparse: ClassVar[bool] = False
+    takes_tensor_blocks: ClassVar[bool] = False
     own_keys: ClassVar[tuple[str, ...]] = ("options",)
 
     def __init__(self, spec: LayerSpec) -> None:
@@ -45,11 +47,8 @@ class Foreign(Layer):
         self.arguments = set(inspect.signature(self.module.forward).parameters)
         self.edge_floats = _COPIES_OF_A_MESSAGE * max(spec.inputs, spec.outputs)
 
-    def derive(self, block: Block) -> tuple[Any, ...]:
-        edges = self._edges(block) if self.is_pyg else {}
-        return list(edges), *edges.values()
-
-    def direct(self, block: Block, x: Rows) -> Tensor:
+    def direct(self, block: AnyBlock, x: Rows) -> Tensor:
+        assert isinstance(block, Block)
         rows = x.dense()
         out = self._call_pyg(block, rows) if self.is_pyg else self.module(block, rows)
         if out.shape != (block.num_destinations, self.outputs):
@@ -61,8 +60,7 @@ class Foreign(Layer):
         return out.to(backend.compute_dtype(out.device))
 
     def _call_pyg(self, block: Block, x: Tensor) -> Tensor:
-        names, *values = self.structure(block)
-        edges = {name: send(value, x.device) for name, value in zip(names, values, strict=True)}
+        edges = {name: send(value, x.device) for name, value in self._edges(block).items()}
         try:
             return self.module((x, x[: block.num_destinations]), **edges)
         except (ValueError, TypeError, AttributeError, AssertionError) as error:

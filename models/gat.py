@@ -2,13 +2,12 @@
 
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gtrain.errors import InputError
-from gtrain.graph.block import Block
-from gtrain.kernels.attention import Links, attend
+from gtrain.graph.tensor_block import AnyBlock
+from gtrain.kernels.attention import attend
 from gtrain.kernels.linear import add_bias, linear
 from gtrain.kernels.rows import Rows
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
@@ -29,6 +28,7 @@ class Gat(Layer):
         self.weight, self.bias = glorot(spec.inputs, spec.outputs), zeros(spec.outputs)
         self.attention = glorot(2, self.heads, spec.outputs // self.heads)  # of sources, of destinations
         self.edge_floats = 2 * self.heads
+        self.loop_kind: int | None = None  # where edges have kinds, that of a self-loop
 
     def projects_first(self, sources: int, destinations: int, edges: int) -> bool:
         return True
@@ -38,12 +38,9 @@ class Gat(Layer):
         by_head = self.weight.unflatten(1, (1, self.heads, -1))
         return linear(x, torch.cat([self.weight, (by_head * self.attention).sum(dim=3).flatten(1)], dim=1))
 
-    def derive(self, block: Block) -> tuple[Links]:
-        return (Links(block.looped(block.estimates(block.graph.plain_weights))[0]),)
-
-    def combine(self, block: Block, projected: Rows) -> Tensor:
-        (links,), dropout = self.structure(block), self.dropout if self.training else 0.0
-        return add_bias(attend(links, projected, self.heads, dropout, self._scores_of_kinds()), self.bias)
+    def combine(self, block: AnyBlock, projected: Rows) -> Tensor:
+        edges, dropout = block.attention_edges(self.loop_kind), self.dropout if self.training else 0.0
+        return add_bias(attend(edges, projected, self.heads, dropout, self._scores_of_kinds()), self.bias)
 
     def _scores_of_kinds(self) -> Tensor | None:
         return None
@@ -56,11 +53,7 @@ class Rgat(Gat):
         super().__init__(spec)
         self.relations = glorot(len(spec.graph.relations) + 1, _RELATION_WIDTH)
         self.relation_attention = glorot(_RELATION_WIDTH, self.heads)
-
-    def derive(self, block: Block) -> tuple[Links]:
-        matrix, edges = block.looped(block.estimates(block.graph.edge_weights))
-        kinds = np.append(block.relations, np.int32(len(self.relations) - 1))[edges]  # a loop's edge is -1
-        return (Links(matrix, kinds),)
+        self.loop_kind = len(spec.graph.relations)
 
     def _scores_of_kinds(self) -> Tensor:
         return (self.relations @ self.relation_attention).float()

@@ -4,11 +4,10 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from gtrain.graph.block import Block
+from gtrain.graph.tensor_block import AnyBlock
 from gtrain.kernels.aggregate import aggregate
 from gtrain.kernels.linear import add_bias, linear
 from gtrain.kernels.rows import Rows
-from gtrain.kernels.sparse import SparseMatrix
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 
 
@@ -20,17 +19,14 @@ class Gcn(Layer):
         self.adjacency = spec.config.adjacency
         self.weight, self.bias = glorot(spec.inputs, spec.outputs), zeros(spec.outputs)
 
-    def derive(self, block: Block) -> tuple[SparseMatrix]:
-        return (block.normalised(self.adjacency),)
-
     def projects_first(self, sources: int, destinations: int, edges: int) -> bool:
         return self.cheaper_projected(sources, destinations, edges, maps=1)
 
     def project(self, x: Rows) -> Tensor:
         return linear(x, self.weight)
 
-    def combine(self, block: Block, projected: Rows) -> Tensor:
-        return add_bias(aggregate(self.structure(block)[0], projected), self.bias)
+    def combine(self, block: AnyBlock, projected: Rows) -> Tensor:
+        return add_bias(aggregate(block.normalised(self.adjacency), projected), self.bias)
 
-    def direct(self, block: Block, x: Rows) -> Tensor:
-        return linear(aggregate(self.structure(block)[0], x), self.weight, self.bias)
+    def direct(self, block: AnyBlock, x: Rows) -> Tensor:
+        return linear(aggregate(block.normalised(self.adjacency), x), self.weight, self.bias)

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from gtrain.graph.batch import Batch, Inputs
+from gtrain.graph.device_graph import is_known
 from gtrain.graph.graph import Graph
+from gtrain.graph.tensor_batch import TensorBatch
+from gtrain.kernels.draw import bits
 from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix, indptr_of
@@ -40,6 +43,13 @@ class LabelColumns(nn.Module):
     def shown(self, inputs: Inputs, members: Array) -> SparseMatrix:
         labels = shown_labels(inputs, members, self.count)
         return labels.with_values(labels.values * np.float32(self.size))
+
+    def entries(self, shown: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the columns and the values of each row, as many for each. `shown` has a label or -1."""
+        if shown.ndim == 1:
+            return shown.clamp(min=0)[:, None], (shown >= 0)[:, None] * self.size
+        values = torch.cat([shown > 0, is_known(shown)[:, None]], dim=1) * self.size
+        return torch.arange(self.count, device=shown.device).expand_as(values), values
 
 
 def training_features(graph: Graph) -> Rows | None:
@@ -90,6 +100,20 @@ def hide_for_training(batch: Batch, generator: torch.Generator | None = None) ->
         weights[left_shown] = 0
     batch = replace(batch, loss_weights=weights)
     return _hiding(batch, batch.output_nodes[batch.scored])
+
+
+def hide_on_device(batch: TensorBatch, seed: Tensor) -> TensorBatch:
+    """`hide_for_training` for a batch that the device sampled: its first inputs are its output nodes."""
+    shown, weights, rows = batch.inputs.shown, batch.weights, batch.rows
+    assert shown is not None and weights is not None
+    candidates = (weights > 0) & is_known(shown)[rows]
+    room = (_HIDDEN_SHARE * is_known(shown).sum()).long().clamp(min=1)
+    order = torch.where(candidates, bits(seed, rows) >> 1, (1 << 63) - 1).argsort()
+    ranks = torch.empty_like(order).scatter_(0, order, rows)
+    weights = torch.where(candidates & (ranks >= room), 0, weights)
+    hidden = torch.nn.functional.pad(weights > 0, (0, len(shown) - len(rows)))
+    shown = torch.where(hidden.view(-1, *[1] * (shown.ndim - 1)), -1, shown)
+    return replace(batch, weights=weights, inputs=replace(batch.inputs, shown=shown))
 
 
 def hide_outputs(batch: Batch) -> Batch:

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
+from gtrain.graph.tensor_block import AnyBlock
 from gtrain.kernels.rows import Rows
 from gtrain.models.config import ModelConfig
 
@@ -32,6 +32,7 @@ class Layer(nn.Module):
 
     reads_edges: ClassVar[bool] = True
     takes_sparse: ClassVar[bool] = True
+    takes_tensor_blocks: ClassVar[bool] = True
     own_keys: ClassVar[tuple[str, ...]] = ()  # the `model.*` keys that only this kind of layer reads
 
     def __init__(self, spec: LayerSpec) -> None:
@@ -39,23 +40,12 @@ class Layer(nn.Module):
         self.inputs, self.outputs = spec.inputs, spec.outputs
         self.edge_floats = 0  # what it holds for each edge, for sizing chunks
 
-    def forward(self, block: Block, x: Rows) -> Tensor:
+    def forward(self, block: AnyBlock, x: Rows) -> Tensor:
         if self.goes_by_projection(block, x):
             return self.combine(block, Rows(self.project(x)))
         return self.direct(block, x)
 
-    def derive(self, block: Block) -> tuple[Any, ...]:
-        """Return what the host works out from a block alone, so that it can be sent to a device ahead.
-
-        Matrices, `Links` and arrays are sent. Only the first of them may be applied to the layer's input.
-        """
-        return ()
-
-    def structure(self, block: Block) -> tuple[Any, ...]:
-        """Return what `derive` gives, on the device if it was sent."""
-        return block.sent[1] if block.sent is not None and block.sent[0] is self else self.derive(block)
-
-    def goes_by_projection(self, block: Block, x: Rows) -> bool:
+    def goes_by_projection(self, block: AnyBlock, x: Rows) -> bool:
         return x.is_sparse or self.projects_first(block.num_sources, block.num_destinations, block.num_edges)
 
     def projects_first(self, sources: int, destinations: int, edges: int) -> bool:
@@ -64,10 +54,10 @@ class Layer(nn.Module):
     def project(self, x: Rows) -> Tensor:
         raise NotImplementedError
 
-    def combine(self, block: Block, projected: Rows) -> Tensor:
+    def combine(self, block: AnyBlock, projected: Rows) -> Tensor:
         raise NotImplementedError
 
-    def direct(self, block: Block, x: Rows) -> Tensor:
+    def direct(self, block: AnyBlock, x: Rows) -> Tensor:
         raise NotImplementedError
 
     def cheaper_projected(self, sources: int, destinations: int, edges: int, maps: int) -> bool:

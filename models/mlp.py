@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from gtrain.graph.block import Block
+from gtrain.graph.tensor_block import AnyBlock
 from gtrain.kernels.linear import linear
 from gtrain.kernels.rows import Rows
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
@@ -17,5 +17,5 @@ class Mlp(Layer):
         super().__init__(spec)
         self.weight, self.bias = glorot(spec.inputs, spec.outputs), zeros(spec.outputs)
 
-    def forward(self, block: Block, x: Rows) -> Tensor:
+    def forward(self, block: AnyBlock, x: Rows) -> Tensor:
         return linear(x, self.weight, self.bias)

@@ -11,7 +11,10 @@ from torch import Tensor, nn
 from gtrain.errors import InputError
 from gtrain.graph.batch import Batch
 from gtrain.graph.block import Block
+from gtrain.graph.feature_cache import FeatureCache
 from gtrain.graph.graph import Graph
+from gtrain.graph.tensor_batch import TensorBatch, TensorInputs
+from gtrain.graph.tensor_block import AnyBlock, TensorBlock
 from gtrain.kernels.linear import linear
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.transfer import send
@@ -37,16 +40,17 @@ class Stage(nn.Module):
         )
         self.activation = None if spec.last else Activation(spec.outputs, config.norm, config.dropout)
 
-    def forward(self, block: Block, x: Rows) -> Tensor:
-        return self.finish(self.layer(block, x), lambda: x.head(block.num_destinations))
+    def forward(self, block: AnyBlock, x: Rows) -> Tensor:
+        nodes = block.destinations if isinstance(block, TensorBlock) else None
+        return self.finish(self.layer(block, x), lambda: x.head(block.num_destinations), nodes)
 
-    def finish(self, out: Tensor, own_rows: Callable[[], Rows]) -> Tensor:
+    def finish(self, out: Tensor, own_rows: Callable[[], Rows], nodes: Tensor | None = None) -> Tensor:
         if self.residual:
             if self.skip is None:
                 out = out + send(own_rows().densified(), out.device).to(out.dtype)
             else:
                 out = out + linear(own_rows(), self.skip)
-        return out if self.activation is None else self.activation(out)
+        return out if self.activation is None else self.activation(out, nodes)
 
 
 class Network(nn.Module):
@@ -78,26 +82,42 @@ class Network(nn.Module):
         return sum(stage.layer.reads_edges for stage in self.each_stage())
 
     @property
+    def takes_tensor_blocks(self) -> bool:
+        return all(stage.layer.takes_tensor_blocks for stage in self.each_stage())
+
+    @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Batch | TensorBatch) -> Tensor:
         """Return the output nodes' logits."""
         if len(batch.blocks) != self.hops:
             raise InputError(
                 f"The model needs {self.hops} hops, but the batch has {len(batch.blocks)}. "
                 f"Give the Loader hops={self.hops}."
             )
-        if self.config.label_inputs and batch.inputs.hidden is None:  # as in a loop of the user's own
-            batch = hide_outputs(batch)
+        batch = self._hiding_labels(batch) if isinstance(batch, Batch) else batch
         blocks, x = iter(batch.blocks), self.encoder(batch.inputs, self.device)
         for stage in self.each_stage():
             if stage.layer.reads_edges:
                 out = stage(next(blocks), x)
+            elif isinstance(batch, TensorBatch):
+                out = stage(TensorBlock.without_edges(batch.graph, batch.output_nodes), x)
             else:
                 out = stage(Block.without_edges(batch.graph, batch.output_nodes), x)
             x = Rows(out)
         return out
+
+    def tensor_batch(self, batch: Batch, cache: FeatureCache | None = None) -> TensorBatch:
+        """Return all that this model reads of a batch as CPU tensors, ready to be sent to its device."""
+        batch = self._hiding_labels(batch)
+        blocks = tuple(map(TensorBlock.of, batch.blocks)) if self.takes_tensor_blocks else batch.blocks
+        inputs = TensorInputs.of(batch.inputs, self.device, self.config.label_inputs, cache)
+        return TensorBatch.of(batch, blocks, inputs)
+
+    def _hiding_labels(self, batch: Batch) -> Batch:
+        """Outside gtrain's training, as in a loop of the user's own, no output node sees its label."""
+        return hide_outputs(batch) if self.config.label_inputs and batch.inputs.hidden is None else batch
 
     def check_fits(self, graph: Graph) -> None:
         """Refuse a graph that the weights were not made for. Kernels would read past their ends."""

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from gtrain.graph.block import Block
+from gtrain.graph.tensor_block import AnyBlock
 from gtrain.kernels.aggregate import Root, aggregate
 from gtrain.kernels.linear import add_bias, linear
 from gtrain.kernels.rows import Rows
-from gtrain.kernels.sparse import SparseMatrix
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 
 
@@ -18,18 +17,15 @@ class Sage(Layer):
         self.weight = nn.Parameter(torch.cat(list(glorot(2, spec.inputs, spec.outputs).detach()), dim=1))
         self.bias = zeros(spec.outputs)
 
-    def derive(self, block: Block) -> tuple[SparseMatrix]:
-        return (block.mean,)
-
     def projects_first(self, sources: int, destinations: int, edges: int) -> bool:
         return self.cheaper_projected(sources, destinations, edges, maps=2)
 
     def project(self, x: Rows) -> Tensor:
         return linear(x, self.weight)
 
-    def combine(self, block: Block, projected: Rows) -> Tensor:
-        return add_bias(aggregate(self.structure(block)[0], projected, Root.ADDED), self.bias)
+    def combine(self, block: AnyBlock, projected: Rows) -> Tensor:
+        return add_bias(aggregate(block.mean, projected, Root.ADDED), self.bias)
 
-    def direct(self, block: Block, x: Rows) -> Tensor:
-        beside = aggregate(self.structure(block)[0], x, Root.BESIDE)
+    def direct(self, block: AnyBlock, x: Rows) -> Tensor:
+        beside = aggregate(block.mean, x, Root.BESIDE)
         return linear(beside, torch.cat(self.weight.chunk(2, dim=1)), self.bias)

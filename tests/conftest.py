@@ -8,6 +8,9 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+if not torch.cuda.is_available():  # Triton reads this when it is first imported
+    os.environ["TRITON_INTERPRET"] = "1"
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=20, suppress_health_check=list(HealthCheck)
 )
@@ -29,6 +32,14 @@ def _isolated(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _auto_is_the_cpu(request, monkeypatch):
+    """Only tests marked `cuda` see a GPU. The others, and the processes that they start, expect a CPU."""
+    if not request.node.get_closest_marker("cuda"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
+@pytest.fixture(autouse=True)
 def _log_as_in_a_new_process(monkeypatch):
     """A command that a test runs sets the log up, for the rest of the process."""
     log = logging.getLogger("gtrain")
@@ -41,6 +52,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if torch.cuda.is_available():
+        torch.cuda.init()  # before a test hides the devices
     if config.getoption("--twins"):
         sys.path.append(folder := str(Path(__file__).parent / "twins"))
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))

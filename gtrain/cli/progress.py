@@ -19,7 +19,7 @@ class ConsoleProgress(Callback):
         self.epochs, self.batches = self.bars.add_task("epoch"), self.bars.add_task("batch")
         self.last_line = 0.0
 
-    def on_batch_end(self, state: State) -> None:
+    def on_step_end(self, state: State) -> None:
         if notes.is_terminal:
             self.bars.start()
         self.bars.update(self.epochs, completed=state.epoch - 1, total=state.config.epoch_max)

@@ -62,9 +62,10 @@ def to_features(value: Any, what: str, precision: Precision | None = None) -> Ro
     Without a precision, half-precision features stay so and others become fp32.
     """
     if isinstance(value, Rows):  # checked already
-        if isinstance(value.table, SparseMatrix) or (value.index is None and precision is None):
+        if not isinstance(value.table, torch.Tensor) or (value.index is None and precision is None):
             return value
-        return Rows(_in_precision(_gathered(value.table, value.index), precision, what))
+        index = None if value.index is None else np.asarray(value.index)
+        return Rows(_in_precision(_gathered(value.table, index), precision, what))
     if (matrix := to_scipy(value)) is not None:
         check_width(matrix.shape[-1], what)
         return Rows(_checked_sparse(matrix.tocsr(), what))

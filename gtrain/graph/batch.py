@@ -1,30 +1,15 @@
 """A batch: one block a layer, the features of its input nodes and the labels of its output nodes."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
-from gtrain.kernels import resident
 from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
-from gtrain.kernels.transfer import Sendable, send
-
-Targets = tuple[Tensor, Tensor, Tensor | None]
-
-
-def features_kept(graph: Graph, device: torch.device, reserved: int = 0) -> AbstractContextManager[None]:
-    """Keep each type's dense features on the device if they fit there, beside `reserved` bytes."""
-    for kind in graph.node_types:
-        if kind.features is not None and isinstance(table := kind.features.table, Tensor):
-            resident.copy_of(table, device, reserved)
-    return nullcontext()
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +20,7 @@ class TypeInputs:
     places: Array | None  # among all input nodes; None where they are all of them
     members: Array  # numbers within the type
     features: Rows | None
+    shared: ClassVar[tuple[str, ...]] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +31,7 @@ class Inputs:
     nodes: Array
     types: tuple[TypeInputs, ...]
     hidden: Array | None = None  # sorted: training nodes whose labels label inputs must not show
-    sent: Any = field(default=None, init=False)  # what an encoder has put on a device
+    shared: ClassVar[tuple[str, ...]] = ("graph",)
 
     @classmethod
     def gather(cls, graph: Graph, nodes: Array) -> "Inputs":
@@ -70,13 +56,15 @@ class Inputs:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch(Sendable):
+class Batch:
+    """A batch on the host, as loaders yield it and as users' transforms and callbacks see it."""
+
     blocks: tuple[Block, ...]  # in the order of the layers; none for a model that reads no edges
     inputs: Inputs
     output_nodes: Array
     loss_weights: Array | None = None  # float32, averaging 1 over batches; 0 leaves a node out
     expected_outputs: float | None = None  # where their number is random, its mean
-    sent: Targets | None = field(default=None, init=False)
+    shared: ClassVar[tuple[str, ...]] = ()
 
     @property
     def graph(self) -> Graph:
@@ -97,9 +85,14 @@ class Batch(Sendable):
         return labelled if self.loss_weights is None else labelled & (self.loss_weights > 0)
 
     @property
+    def count(self) -> int:
+        """The number of scored nodes."""
+        return int(np.count_nonzero(self.scored))
+
+    @property
     def loss_count(self) -> float:
         """What this batch adds to the divisor of its window's loss. A random divisor would bias the loss."""
-        count = int(np.count_nonzero(self.scored))
+        count = self.count
         if self.expected_outputs is None or not count:
             return count
         return count * self.expected_outputs / len(self.output_nodes)
@@ -115,20 +108,3 @@ class Batch(Sendable):
         from gtrain.graph.batch_to_pyg import convert  # PyG takes seconds to import
 
         return convert(self)
-
-
-def targets(batch: Batch, device: torch.device) -> Targets:
-    """Return the places of the scored output nodes, their labels, and their weights if they have any."""
-    if batch.sent is not None:
-        return batch.sent
-    rows = np.flatnonzero(batch.scored)
-    weights = None if batch.loss_weights is None else send(batch.loss_weights[rows], device)
-    return send(rows, device), send(batch.labels[rows], device), weights
-
-
-@dataclass(frozen=True, eq=False)
-class Ahead:
-    """Work for the prefetch thread. `prepare` uses the device through `send` alone."""
-
-    device: torch.device
-    prepare: Callable[[Batch, torch.Generator], Batch]

@@ -1,13 +1,14 @@
 """A block: the bipartite graph that one layer computes over."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from gtrain.graph.graph import Graph
-from gtrain.kernels.jit import NO_VALUES, Array, kernel
+from gtrain.kernels.attention import AttentionEdges
+from gtrain.kernels.jit import NO_INDEX, NO_VALUES, Array, kernel
 from gtrain.kernels.sparse import SparseMatrix, entry_rows
 
 Normalisation = Literal["symmetric", "random_walk", "none"]
@@ -19,7 +20,8 @@ class Block:
 
     A row keeps the graph's order, so its edges are grouped by relation. Without `scale`, a row's edges
     are taken to be a uniform sample of that node's. With it, the sum of `scale * f(edge)` over a row
-    estimates the sum of `f` over all of that node's edges.
+    estimates the sum of `f` over all of that node's edges. A mean divides that by the estimate of the row's
+    weight or, in a `corrected` block, by its true weight: only then does it average to the exact mean.
     """
 
     graph: Graph
@@ -28,7 +30,7 @@ class Block:
     indices: Array  # int32: positions in `nodes`
     edges: Array | None = None  # int64: positions in the graph's CSR, where `graph.has_edge_data`
     scale: Array | None = None  # float32: the sampler's importance weights
-    sent: tuple[Any, Any] | None = field(default=None, init=False)  # a layer, and its structure on a device
+    corrected: bool = False
 
     @classmethod
     def without_edges(cls, graph: Graph, nodes: Array) -> "Block":
@@ -66,8 +68,25 @@ class Block:
     @cached_property
     def mean(self) -> SparseMatrix:
         """The matrix that averages the drawn neighbours, by weight."""
-        values = row_shares(self.indptr, self.estimates(self.graph.plain_weights))
+        values = self.estimates(self.graph.plain_weights)
+        values = values * self.inverse_totals(False) if self.corrected else row_shares(self.indptr, values)
         return SparseMatrix(self.indptr, self.indices, values, self.num_sources)
+
+    def inverse_totals(self, by_relation: bool) -> Array:
+        """For each edge, 1 over the weight of all edges into its destination, or of those of its relation."""
+        graph = self.graph
+        weights = graph.edge_weights if by_relation else graph.plain_weights
+        typed = by_relation and graph.edge_relations is not None
+        kinds = (graph.edge_relations, self.relations) if typed else (NO_INDEX, NO_INDEX)
+        weights = NO_VALUES if weights is None else weights
+        return _inverse_totals(self.indptr, self.nodes, graph.indptr, weights, *kinds)
+
+    def attention_edges(self, loop_kind: int | None = None) -> AttentionEdges:
+        """Return `looped` estimates. With `loop_kind`, relations count apart, and are the edges' kinds."""
+        if loop_kind is None:
+            return AttentionEdges(self.looped(self.estimates(self.graph.plain_weights))[0])
+        matrix, edges = self.looped(self.estimates(self.graph.edge_weights))
+        return AttentionEdges(matrix, np.append(self.relations, np.int32(loop_kind))[edges])
 
     def looped(self, values: Array) -> tuple[SparseMatrix, Array]:
         """Return `values` as a matrix with one self-loop of 1 a row, in place of the graph's own loops.
@@ -123,6 +142,25 @@ def _inflation(indptr: Array, nodes: Array, graph_indptr: Array) -> Array:
         for entry in range(indptr[row], indptr[row + 1]):
             values[entry] = factor
     return values
+
+
+@kernel
+def _inverse_totals(
+    indptr: Array, nodes: Array, graph_indptr: Array, weights: Array, graph_kinds: Array, kinds: Array
+) -> Array:
+    """Both lists of kinds rise within a row. If they are empty, a row is of one kind."""
+    inverses, typed = np.empty(indptr[-1], np.float32), len(kinds) > 0
+    for row in range(len(indptr) - 1):
+        edge, end, total = graph_indptr[nodes[row]], graph_indptr[nodes[row] + 1], 0.0
+        for entry in range(indptr[row], indptr[row + 1]):
+            if entry == indptr[row] or (typed and kinds[entry] != kinds[entry - 1]):
+                total = 0.0
+                while edge < end and not (typed and graph_kinds[edge] > kinds[entry]):
+                    if not typed or graph_kinds[edge] == kinds[entry]:
+                        total += weights[edge] if len(weights) else 1.0
+                    edge += 1
+            inverses[entry] = 1 / total if total > 0 else 0
+    return inverses
 
 
 @kernel

@@ -105,7 +105,7 @@ def _node_arrays(node_types: Sequence[NodeType | Nodes]) -> Iterator[tuple[str, 
             yield from mapped.id_arrays(f"{number}.ids", Ids.of(node_type.ids)).items()
         if node_type.features is None:
             continue
-        if isinstance(table := to_features(node_type.features, "The features").table, SparseMatrix):
+        if not isinstance(table := to_features(node_type.features, "The features").table, torch.Tensor):
             for part in ("indptr", "indices", "values"):
                 yield f"{number}.features.{part}", getattr(table, part)
         else:

@@ -78,7 +78,9 @@ class _Classifier:
             rng.permutation(graph.splits["train"])[: _BATCHES_AT_ONCE * _batch_size(features, classes)]
         )
         if not isinstance(sample.table, Tensor):
-            length = math.sqrt(np.square(sample.table.values, dtype=float).sum() / len(sample)) or 1.0
+            length = (
+                math.sqrt(np.square(np.asarray(sample.table.values), dtype=float).sum() / len(sample)) or 1.0
+            )
             if _is_linear(features, classes):
                 weights = [torch.zeros(features.width, classes), torch.zeros(classes)]
             else:

@@ -12,16 +12,17 @@ import torch
 from pydantic import ByteSize
 from torch import Tensor
 
-from gtrain.graph.batch import features_kept
 from gtrain.graph.block import Block
+from gtrain.graph.device_graph import DeviceGraph
 from gtrain.graph.graph import Graph
 from gtrain.graph.hops import full_block
 from gtrain.graph.locality import order_if_it_pays
 from gtrain.inference import tables
 from gtrain.inference.blocks import edges_into, listed_block, running_edges, with_neighbours
-from gtrain.inference.needs import USUAL_CHUNK, chunk_budget, needs
+from gtrain.inference.needs import USUAL_CHUNK, device_chunk_budget, needs, tables_fit
+from gtrain.inference.on_device import DevicePass
 from gtrain.inference.sources import Encoded, Source, Table
-from gtrain.kernels import backend, buffers, resident, transfer
+from gtrain.kernels import backend, buffers, cuda, resident, transfer
 from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 from gtrain.memory import bounded
@@ -34,6 +35,7 @@ from gtrain.settings import Bytes, Settings
 
 _BYTES_OF_AN_EDGE = 48  # its place in the graph and the block, its weights, and its share of the node list
 _COPIES_OF_A_ROW = 3
+_CHUNK_FROM_THE_HOST, _CHUNK_ON_THE_DEVICE = 512 << 20, 8 << 30  # the most bytes, for a GPU
 
 Fold = tuple[Array, Array | None]  # a mask over the asked nodes, and the labels to hide from those
 
@@ -83,14 +85,20 @@ def split_pass(
 ) -> Tensor:
     """`chunked_pass`, in which each rank computes a part of each layer's rows, and all get the result."""
     model.check_fits(graph)
-    run = _Pass(model, graph, chunk_budget(_chunk_bytes(chunk_bytes)), ranks)
+    chunk_bytes = _chunk_bytes(chunk_bytes)
     asked = np.arange(graph.target.count, dtype=np.int32) if nodes is None else graph.select(nodes)
     *stages, last = model.each_stage()
     stages, width = (stages, last.layer.inputs) if embeddings else ([*stages, last], last.layer.outputs)
     if not len(asked):
         return torch.empty(0, width)
-    with evaluating(model), features_kept(graph, model.device):
-        passes = folds(graph, asked) if model.config.label_inputs else [(asked >= 0, None)]
+    with evaluating(model):
+        passes: list[Fold] = folds(graph, asked) if model.config.label_inputs else [(asked >= 0, None)]
+        if not backend.compiled(model.device):
+            rows = device_pass(model, graph, stages, None if nodes is None else asked, passes, chunk_bytes)
+            if all(ranks.gather("a pass on the device", rows is not None)) and rows is not None:
+                return rows if rows.is_cpu else tables.blank(len(asked), width).copy_(rows)
+            del rows
+        run = _Pass(model, graph, device_chunk_budget(chunk_bytes, model.device, _CHUNK_FROM_THE_HOST), ranks)
         if len(passes) == 1:
             return run.table(stages, asked, passes[0][1]).whole(asked)
         out = tables.zeros(len(asked), width)
@@ -99,6 +107,35 @@ def split_pass(
             for (mask, hidden), first in zip(passes, inputs, strict=True):
                 run.table(stages, asked[mask], hidden, first).copy_to(out, np.flatnonzero(mask), asked)
     return out
+
+
+def device_pass(
+    model: Network,
+    graph: Graph,
+    stages: list[Stage],
+    asked: Array | None,
+    passes: list[Fold],
+    chunk_bytes: int,
+) -> Tensor | None:
+    """Return the rows on the device, or None unless the graph and all tables fit there."""
+    on_device = DeviceGraph.of(graph, model.device)
+    if on_device is None or not model.takes_tensor_blocks or not tables_fit(model, graph):
+        return None
+    run = DevicePass(model, on_device, device_chunk_budget(chunk_bytes, model.device, _CHUNK_ON_THE_DEVICE))
+    try:
+        if len(passes) == 1:
+            return run.rows(stages, asked, passes[0][1])
+        out = None
+        for mask, hidden in passes:
+            places = np.flatnonzero(mask)
+            rows = run.rows(stages, places.astype(np.int32) if asked is None else asked[places], hidden)
+            out = rows.new_empty(len(mask), rows.shape[1]) if out is None else out
+            out.index_copy_(0, transfer.send(places, model.device), rows)
+        return out
+    except (MemoryError, RuntimeError) as error:
+        if not buffers.is_out_of_memory(error):
+            raise
+        return None
 
 
 def _chunk_bytes(given: int | str | None) -> int:
@@ -217,7 +254,8 @@ class _Pass:
         layer, device = stage.layer, self.model.device
         step = layer if not layer.reads_edges else layer.combine if read.projected else layer.direct
         # The twins and users' layers gather the source rows. The compiled kernels read them where they lie.
-        gathers = not backend.compiled(device) or isinstance(layer, Foreign)
+        on_device = isinstance(read, Table) and not read.rows.is_cpu and cuda.usable(device)
+        gathers = not (backend.compiled(device) or on_device) or isinstance(layer, Foreign)
         block_of = Block.without_edges if not layer.reads_edges else full_block if gathers else listed_block
 
         def compute(part: Array) -> Tensor:

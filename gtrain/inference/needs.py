@@ -8,12 +8,12 @@ import torch
 from gtrain import memory
 from gtrain.graph.graph import Graph
 from gtrain.inference.baselines import weight_bytes
-from gtrain.kernels import resident
+from gtrain.kernels import resident, transfer
 from gtrain.models.network import Network
 
 USUAL_CHUNK = 32 << 20  # bytes
 _THREADS_OF_A_CHUNK = 2
-_CHUNKS_IN_THE_BOUND = 16
+_CHUNKS_IN_THE_BOUND, _CHUNKS_IN_THE_ROOM = 16, 8
 _COPIES_OF_A_CHUNK = 2  # reused buffers outlast their chunk
 _MOST_WORK_OF_A_BYTE = 32  # of tables and edges: a small graph does not fill a chunk
 _BYTES_OF_A_NODE, _BYTES_OF_A_NODE_A_LAYER = 48, 5  # lists and masks of nodes, which never go to disk
@@ -35,6 +35,19 @@ class Needs:
         # Where the scratch folder cannot serve, what has room stays in memory.
         if self.disk and may_spill and not (sharers == 1 and memory.fits(reserved + self.disk + self.memory)):
             memory.check_scratch(self.disk * sharers, "Exact inference")
+
+
+def tables_fit(model: Network, graph: Graph) -> bool:
+    """Tell whether the model's device has room for all tables of a pass at once."""
+    size = _of_a_pass(model, graph)
+    return resident.fits(size, model.device) if transfer.is_remote(model.device) else memory.fits(2 * size)
+
+
+def device_chunk_budget(chunk_bytes: int, device: torch.device, most: int) -> int:
+    """On a GPU, the usual size stands for a share of its room, up to `most`: each chunk costs launches."""
+    if chunk_bytes != USUAL_CHUNK or not transfer.is_remote(device):
+        return chunk_budget(chunk_bytes)
+    return max(1, min(most, resident.room(device) // _CHUNKS_IN_THE_ROOM))
 
 
 def chunk_budget(chunk_bytes: int) -> int:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gtrain.kernels import backend, buffers
+from gtrain.kernels import backend, buffers, cuda
 from gtrain.kernels.floats import load, narrow, raw
 from gtrain.kernels.jit import Array, kernel
 from gtrain.kernels.random import bits
@@ -19,7 +19,10 @@ EPSILON = 1e-5
 def activate(x: Tensor, scale: Tensor, shift: Tensor, *, standardise: bool, dropout: float) -> Tensor:
     """Return `dropout(relu(x * scale + shift))`, with each row standardised first for layer norm."""
     if not backend.compiled(x.device):
-        return activate_twin(x, scale, shift, standardise=standardise, dropout=dropout)
+        out = cuda.attempt("activation.activate", x.device, x, scale, shift, standardise, dropout, EPSILON)
+        return (
+            activate_twin(x, scale, shift, standardise=standardise, dropout=dropout) if out is None else out
+        )
     seed = int(torch.randint(1 << 62, ())) if dropout else 0
     return _Activate.apply(x, scale, shift, (standardise, float(dropout), seed))
 

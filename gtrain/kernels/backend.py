@@ -17,7 +17,9 @@ _chosen: ContextVar[Backend] = ContextVar("backend", default="auto")
 @contextmanager
 def using(backend: Backend) -> Iterator[None]:
     if backend == "torch_sparse" and importlib.util.find_spec("torch_sparse") is None:
-        raise InputError("backend=torch_sparse needs: pip install 'gtrain[sparse]'. Or use backend=auto.")
+        raise InputError(
+            "backend=torch_sparse needs torch-sparse and torch-scatter. Install them, or use backend=auto."
+        )
     token = _chosen.set(backend)
     try:
         yield

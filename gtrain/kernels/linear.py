@@ -9,24 +9,29 @@ from gtrain.kernels import backend, buffers
 from gtrain.kernels.aggregate import aggregate
 from gtrain.kernels.product import product, transposed_product
 from gtrain.kernels.rows import Rows
-from gtrain.kernels.sparse import SparseMatrix
 
 
 def linear(x: Rows | Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if isinstance(x, Rows):
-        if isinstance(x.table, SparseMatrix):
+        if not isinstance(x.table, Tensor):
             return add_bias(aggregate(x.table, Rows(weight)), bias)
         x = x.dense()
     if x.shape[1] != len(weight):
         raise ValueError(f"Rows of width {x.shape[1]} were given for a weight with {len(weight)} inputs")
     if not backend.compiled(weight.device):
-        return add_bias(x @ weight, bias)
+        return x @ weight if bias is None else torch.addmm(bias, x, weight)
     dtype = backend.compute_dtype(weight.device)
     return _Product.apply(x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype))
 
 
-def segment_linear(x: Tensor, weights: Tensor, sizes: list[int]) -> Tensor:
-    """Multiply each run of `sizes` rows by its own matrix of `weights`."""
+def segment_linear(x: Tensor, weights: Tensor, sizes: list[int] | Tensor) -> Tensor:
+    """Multiply each run of `sizes` rows by its own matrix of `weights`.
+
+    Where the host does not know the runs, they are of one length, and a tensor names the matrix of each.
+    """
+    if isinstance(sizes, Tensor):
+        tiles = x.unflatten(0, (len(sizes), -1))
+        return torch.bmm(tiles, weights.index_select(0, sizes)).flatten(0, 1)
     if not backend.compiled(x.device):
         return torch.cat([part @ weight for part, weight in zip(x.split(sizes), weights, strict=True)])
     return _SegmentProduct.apply(x, weights.to(x.dtype), sizes)

@@ -16,6 +16,13 @@ def moments(x: Tensor) -> tuple[Tensor, Tensor]:
     return _Moments.apply(x) if backend.compiled(x.device) else moments_twin(x)
 
 
+def masked_moments(x: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+    """`moments` of the rows where `real` is true."""
+    shares = (real / real.sum())[:, None]
+    mean = (x.float() * shares).sum(dim=0)
+    return ((x.float() - mean).square() * shares).sum(dim=0), mean
+
+
 def moments_twin(x: Tensor) -> tuple[Tensor, Tensor]:
     return torch.var_mean(x.float(), dim=0, correction=0)
 

@@ -23,7 +23,7 @@ def bounded(limit: int | None) -> AbstractContextManager[None]:
     """Put the `memory` setting in force on the device. Of several bounds, the lowest holds."""
     if limit is not None and not _bounds and sum(copy.nbytes for copy in _copies.values()) > limit / 2:
         _copies.clear()  # they were made with more room
-    return in_force(_bounds, sys.maxsize if limit is None else limit)
+    return in_force(_bounds, limit)
 
 
 def bound() -> int:
@@ -52,6 +52,12 @@ def copy_of(host: Array | Tensor, device: torch.device, reserved: int = 0) -> Te
         with suppress(torch.OutOfMemoryError):  # another process was quicker
             copy = forced_copy(host, device)
     return copy
+
+
+def all_fit(arrays: list[Array], device: torch.device, reserved: int = 0) -> bool:
+    """Tell whether those of the arrays that have no copy yet have room on the device together."""
+    lacking = {id(array): array.nbytes for array in arrays if existing_copy(array, device) is None}
+    return not lacking or not transfer.is_remote(device) or fits(sum(lacking.values()), device, reserved)
 
 
 def existing_copy(host: Array | Tensor, device: torch.device) -> Tensor | None:

@@ -1,6 +1,6 @@
 """Rows of a table, named but not yet gathered, so that kernels can read them where they lie."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,7 +9,8 @@ from torch import Tensor
 from gtrain.kernels import backend, buffers, resident, transfer
 from gtrain.kernels.floats import load, narrow, raw
 from gtrain.kernels.jit import NO_INDEX, Array, kernel
-from gtrain.kernels.sparse import SparseMatrix
+from gtrain.kernels.sparse import Matrix, SparseMatrix
+from gtrain.kernels.tensor_matrix import TensorMatrix
 from gtrain.kernels.threads import over_rows
 
 
@@ -17,9 +18,12 @@ from gtrain.kernels.threads import over_rows
 class Rows:
     """`table[index]`, or the whole table. Only a dense table that needs no gradient has an index."""
 
-    table: Tensor | SparseMatrix
-    index: Array | None = None  # int32
-    sent: Tensor | None = field(default=None, init=False)  # the index, on the table's device
+    table: Tensor | Matrix
+    index: Array | Tensor | None = None  # int32; an array for the compiled kernels
+
+    @property
+    def shared(self) -> tuple[str, ...]:
+        return () if self.index is None else ("table",)
 
     def __len__(self) -> int:
         return self.table.shape[0] if self.index is None else len(self.index)
@@ -30,33 +34,32 @@ class Rows:
 
     @property
     def is_sparse(self) -> bool:
-        return isinstance(self.table, SparseMatrix)
+        return not isinstance(self.table, Tensor)
 
     def take(self, index: Array) -> "Rows":
         if isinstance(self.table, SparseMatrix):
             return Rows(self.table.take(index))
+        if isinstance(self.index, Tensor):
+            return Rows(self.table, self.index[transfer.send(index, self.index.device)])
         return Rows(self.table, index if self.index is None else self.index[index])
 
     def head(self, count: int) -> "Rows":
         if count == len(self):
             return self
         if self.index is not None:
-            head = replace(self, index=self.index[:count])
-            return head if self.sent is None else transfer.with_sent(head, self.sent[:count])
-        return Rows(self.table.head(count) if isinstance(self.table, SparseMatrix) else self.table[:count])
+            return replace(self, index=self.index[:count])
+        return Rows(self.table[:count] if isinstance(self.table, Tensor) else self.table.head(count))
 
     def to(self, device: torch.device) -> "Rows":
         """Send just these rows, or their index if the table is there. Sparse rows move when multiplied."""
-        if isinstance(self.table, SparseMatrix) or self.sent is not None:
+        if not isinstance(self.table, Tensor) or isinstance(self.index, Tensor):
             return self
         if self.table.is_cpu and not transfer.is_remote(device):
             return self
-        table = resident.existing_copy(self.table, device)
-        table = self.table if table is None else table
-        if table.device != transfer.indexed(device):
-            return Rows(transfer.send(table, device, self.index))
-        rows = Rows(table, self.index)
-        return rows if self.index is None else transfer.with_sent(rows, transfer.send(self.index, device))
+        on_device = self.table.device == transfer.indexed(device) and not self.table.is_cpu
+        if (table := self.table if on_device else resident.existing_copy(self.table, device)) is None:
+            return Rows(transfer.send(self.table, device, self.index))
+        return Rows(table, None if self.index is None else transfer.send(self.index, device))
 
     def dense(self) -> Tensor:
         """Return the rows of a dense table as one tensor, in the type of activations."""
@@ -66,22 +69,31 @@ class Rows:
         if self.index is None:
             return table.to(dtype)
         if not backend.compiled(table.device):
-            index = transfer.send(self.index, table.device) if self.sent is None else self.sent
-            return table.index_select(0, index).to(dtype)
+            return table.index_select(0, transfer.send(self.index, table.device)).to(dtype)
         out = buffers.empty((len(self), self.width), dtype)
-        over_rows(_gather, len(out), out.numel(), raw(table), self.index, raw(out))
+        over_rows(_gather, len(out), out.numel(), raw(table), np.asarray(self.index), raw(out))
         return out
 
     def densified(self) -> Tensor:
         """Like `dense`, but for sparse rows too, at the cost of their zeros."""
         if isinstance(self.table, SparseMatrix):
             return torch.from_numpy(self.table.to_scipy().toarray())
-        return self.dense()
+        return self.table.dense() if isinstance(self.table, TensorMatrix) else self.dense()
 
     def in_place(self) -> tuple[Tensor, Array]:
         """Return the dense table and the index as kernels take them: an empty index means none."""
         assert isinstance(self.table, Tensor), "sparse rows are multiplied, never made dense"
-        return self.table, NO_INDEX if self.index is None else self.index
+        return self.table, NO_INDEX if self.index is None else np.asarray(self.index)
+
+    def tensors(self) -> tuple[Tensor, Tensor | None]:
+        """Return the dense table, and the index on its device."""
+        assert isinstance(self.table, Tensor), "sparse rows are multiplied, never made dense"
+        return self.table, None if self.index is None else transfer.send(self.index, self.table.device)
+
+    @property
+    def device(self) -> torch.device:
+        assert isinstance(self.table, Tensor), "sparse rows move when they are multiplied"
+        return self.table.device
 
 
 @kernel

@@ -1,17 +1,15 @@
 """The CSR matrix that aggregation multiplies by, and that sparse features are kept in."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from gtrain.kernels.jit import Array, kernel
-from gtrain.kernels.transfer import send, with_sent
-
-Csr = tuple[Tensor, Tensor, Tensor]  # row pointers, columns and values
+from gtrain.kernels.tensor_matrix import TensorMatrix
+from gtrain.kernels.transfer import send
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +18,6 @@ class SparseMatrix:
     indices: Array  # int32
     values: Array  # float32
     columns: int
-    sent: tuple[Csr, Csr | None] | None = field(default=None, init=False)
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> "SparseMatrix":
@@ -55,25 +52,16 @@ class SparseMatrix:
         end = self.indptr[rows]
         return SparseMatrix(self.indptr[: rows + 1], self.indices[:end], self.values[:end], self.columns)
 
-    def tensors(self, device: torch.device, backward: bool) -> tuple[Csr, Csr | None]:
-        """Return the matrix on a device and, for a backward pass, its transpose."""
-        if self.sent is not None and (self.sent[1] is not None or not backward):
-            return self.sent
-        # torch and cuSPARSE ask for distinct, sorted columns, and two relations may join one pair of nodes.
-        matrix = self.to_scipy().copy()
-        matrix.sum_duplicates()
-        return _send_csr(matrix, device), _send_csr(matrix.T.tocsr(), device) if backward else None
-
-    def to(self, device: torch.device, backward: bool) -> "SparseMatrix":
-        return with_sent(self, self.tensors(device, backward))
+    def to(self, device: torch.device) -> TensorMatrix:
+        indptr, indices, values = (send(array, device) for array in (self.indptr, self.indices, self.values))
+        return TensorMatrix(indptr, indices, values, self.columns)
 
 
-def _send_csr(matrix: Any, device: torch.device) -> Csr:
-    kind = np.int32 if matrix.nnz < 1 << 31 else np.int64  # pointers and columns must share a type
-    indptr, indices = (
-        send(array.astype(kind, copy=False), device) for array in (matrix.indptr, matrix.indices)
-    )
-    return indptr, indices, send(matrix.data, device)
+Matrix = SparseMatrix | TensorMatrix
+
+
+def on_device(matrix: Matrix, device: torch.device) -> TensorMatrix:
+    return matrix if isinstance(matrix, TensorMatrix) else matrix.to(device)
 
 
 def entry_rows(indptr: Array) -> Array:

@@ -1,14 +1,8 @@
-"""Copies from the host to a device, which the host does not wait for.
+"""Copies from the host to a device, which the host does not wait for."""
 
-Every copy of a training step is made here. Outside `streams.shipments` it is queued on the current stream, in
-order with the work that reads it, so sending something ahead changes the time and never the result.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import is_dataclass
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -19,15 +13,8 @@ from torch import Tensor
 from gtrain.errors import InputError
 from gtrain.kernels.jit import Array
 
-Host = TypeVar("Host")
-_noted: ContextVar[list[Tensor] | None] = ContextVar("sent_tensors", default=None)
-
-
-class Sendable(ABC):
-    """Its `to` puts tensors on the device by `send` alone, so it may run on a side stream."""
-
-    @abstractmethod
-    def to(self, device: torch.device) -> Any: ...
+Holder = TypeVar("Holder")
+_ROWS_AT_ONCE = 256  # to convert: few enough to stay in cache, and for torch to use one thread
 
 
 def is_remote(device: torch.device) -> bool:
@@ -56,16 +43,43 @@ def send(values: Array | Tensor, device: torch.device, rows: Array | None = None
     source = as_tensor(values)
     if not source.is_cpu or not is_remote(device):
         return (source if rows is None else source.index_select(0, send(rows, source.device))).to(device)
-    # CUDA copies in the background only from pinned memory. torch's allocator of it notes the copy's stream,
-    # and hands the buffer out again only once the copy has ended.
+    return start_copy(staged(source, device, rows), device)
+
+
+def staged(
+    values: Array | Tensor, device: torch.device, rows: Array | None = None, dtype: torch.dtype | None = None
+) -> Tensor:
+    """Return a copy of `values`, or `values[rows]`, for `start_copy`.
+
+    CUDA copies in the background only from pinned memory. torch's allocator of it notes the copy's stream,
+    and hands the buffer out again only once the copy has ended.
+    """
+    source = as_tensor(values)
     shape = source.shape if rows is None else (len(rows), *source.shape[1:])
-    pinned = torch.empty(shape, dtype=source.dtype, device="cpu", pin_memory=device.type == "cuda")
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():  # or pinning opens GPU 0
+        pinned = torch.empty(
+            shape, dtype=dtype or source.dtype, device="cpu", pin_memory=device.type == "cuda"
+        )
     if rows is None:
-        pinned.copy_(source)
-    else:
-        torch.index_select(source, 0, as_tensor(rows), out=pinned)
-    note([sent := _start_copy(pinned, device)])
-    return sent
+        return pinned.copy_(source)
+    if pinned.dtype == source.dtype:
+        return torch.index_select(source, 0, as_tensor(rows), out=pinned)
+    for part, into in zip(as_tensor(rows).split(_ROWS_AT_ONCE), pinned.split(_ROWS_AT_ONCE), strict=True):
+        into.copy_(source.index_select(0, part))
+    return pinned
+
+
+def sent(holder: Holder, device: torch.device) -> Holder:
+    """Return a copy with each tensor on the device. Those that are `staged` already are not copied again."""
+
+    def move(_: str, tensor: Tensor) -> Tensor:
+        return (
+            start_copy(tensor, device)
+            if device.type == "cuda" and tensor.is_pinned()
+            else send(tensor, device)
+        )
+
+    return map_tensors(move, holder)
 
 
 def as_tensor(values: Array | Tensor) -> Tensor:
@@ -80,31 +94,33 @@ def as_tensor(values: Array | Tensor) -> Tensor:
     return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=writable, owner=values)))
 
 
-def _start_copy(pinned: Tensor, device: torch.device) -> Tensor:
+def start_copy(pinned: Tensor, device: torch.device) -> Tensor:
     return pinned.to(device, non_blocking=True)
 
 
-def with_sent(host: Host, sent: Any) -> Host:
-    """Return a copy of a frozen dataclass that knows its tensors on a device.
+def map_tensors(change: Callable[[str, Tensor], Tensor], holder: Holder, name: str = "") -> Holder:
+    """Return a copy of nested tuples and dataclasses, with `change(field's name, tensor)` for each tensor.
 
-    `sent` is no argument of the constructor, so `replace` drops it and a changed copy has nothing stale.
+    A dataclass is entered if it has `shared`: the names of fields to pass over, such as the graph.
     """
-    copy = replace(host)  # type: ignore[type-var]
-    object.__setattr__(copy, "sent", sent)
-    return copy
+    value: Any = holder
+    if isinstance(value, Tensor):
+        value = change(name, value)
+    elif isinstance(value, tuple):
+        value = tuple(map_tensors(change, part, name) for part in value)
+    elif is_dataclass(value) and (shared := getattr(value, "shared", None)) is not None:
+        fields, value = vars(value), object.__new__(type(holder))
+        vars(value).update({k: v if k in shared else map_tensors(change, v, k) for k, v in fields.items()})
+    return value
 
 
-def note(tensors: list[Tensor]) -> None:
-    if (noted := _noted.get()) is not None:
-        noted += tensors
+def tensors_in(holder: Any) -> list[tuple[str, Tensor]]:
+    """Return what `map_tensors` would change, in its order."""
+    found = []
 
+    def note(name: str, tensor: Tensor) -> Tensor:
+        found.append((name, tensor))
+        return tensor
 
-@contextmanager
-def noting() -> Iterator[list[Tensor]]:
-    """Yield a list that gets all that this thread sends meanwhile."""
-    token = _noted.set(tensors := list[Tensor]())
-    try:
-        yield tensors
-    finally:
-        _noted.reset(token)
-        note(tensors)
+    map_tensors(note, holder)
+    return found

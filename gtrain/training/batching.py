@@ -4,10 +4,12 @@ import logging
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
 from gtrain.dataloaders.loader import Loader
 from gtrain.errors import InputError
 from gtrain.graph.batch import Batch
+from gtrain.kernels import transfer
 from gtrain.training.config import TrainConfig
 
 _CLOSE_ENOUGH = 1.1
@@ -22,8 +24,10 @@ def first_batch(loader: Loader, hops: int) -> Batch | None:
     return None
 
 
-def in_flight(loader: Loader, config: TrainConfig) -> int:
-    return loader._config.prefetch + 2 * loader._config.threads + config.micro_batch
+def in_flight(loader: Loader, config: TrainConfig, device: torch.device) -> int:
+    """Return how many batches lie in the device's memory at once. A GPU has a captured step's copy too."""
+    others = 1 if transfer.is_remote(device) else 2 * loader.config.threads
+    return loader.config.prefetch + config.micro_batch + others
 
 
 def batch_limit(config: TrainConfig, loader: Loader, hops: int) -> int | None:
@@ -63,5 +67,5 @@ def with_largest_batches(loader: Loader, hops: int, fits: Callable[[Loader], boo
 def _resized(loader: Loader, hops: int, size: int) -> Loader:
     sampler = loader.sampler.model_copy(update={"batch_size": size})
     sampler = sampler.resolved(loader.graph, hops) if hops else sampler  # other keys may follow the size
-    options = {"seed": loader.seed, "inductive": loader.inductive, **dict(loader._config)}
+    options = {"seed": loader.seed, "inductive": loader.inductive, **dict(loader.config)}
     return Loader(loader.graph, sampler, loader.nodes, **options)

@@ -64,7 +64,10 @@ def hooks_of(callback: Any) -> Mapping[str, Hook]:
     if isinstance(callback, type):
         raise InputError(f"The callback {callback.__name__} is a class. Give {callback.__name__}().")
     if hooks := {_checked(name): getattr(callback, name) for name in dir(callback) if name.startswith("on_")}:
-        return hooks
+        # The empty methods of `Callback` are left out, so that one can tell which hooks are in use.
+        return {
+            k: hook for k, hook in hooks.items() if getattr(hook, "__func__", None) is not vars(Callback)[k]
+        }
     if not callable(callback):
         raise InputError(f"The callback {callback!r} is no function, and has no method such as on_epoch_end.")
     name = getattr(callback, "__name__", "")

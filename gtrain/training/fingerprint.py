@@ -13,7 +13,6 @@ from gtrain.dataloaders.registry import describe
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
 from gtrain.kernels.rows import Rows
-from gtrain.kernels.sparse import SparseMatrix
 from gtrain.models.network import Network
 from gtrain.training.config import CHANGEABLE, TrainConfig
 from gtrain.training.plugins import name_of
@@ -77,7 +76,7 @@ def check_same(was: Mapping[str, Any], now: Mapping[str, Any], run: object) -> N
 def _arrays(rows: Rows | None) -> list[Any]:
     if rows is None:
         return []
-    if isinstance(table := rows.table, SparseMatrix):
+    if not isinstance(table := rows.table, torch.Tensor):
         return [table.indptr, table.indices, table.values]
     return [table.contiguous().view(torch.uint8).numpy(), rows.index]
 

@@ -8,12 +8,13 @@ from itertools import islice
 from gtrain.dataloaders.feed import Feed
 from gtrain.errors import InputError
 from gtrain.graph.batch import Batch
+from gtrain.graph.tensor_batch import TensorBatch
 from gtrain.training.callbacks import Hooks
 from gtrain.training.keeper import Keeper
 from gtrain.training.state import State
+from gtrain.training.step import TrainStep
 from gtrain.training.tally import Tally
 from gtrain.training.validation import Validation
-from gtrain.training.window import Windows
 
 _SCORES = ("train_loss", "train_accuracy", "val_loss", "val_accuracy", "lr")
 _TIMES = ("train_seconds", "wait_seconds", "val_seconds")
@@ -24,7 +25,7 @@ _STEPS_UNREAD = 100  # so many may pass on a GPU before a loss that is not finit
 class Loop:
     state: State
     feed: Feed
-    windows: Windows
+    step: TrainStep
     validation: Validation
     keeper: Keeper
     hooks: Hooks
@@ -39,7 +40,7 @@ class Loop:
             state.share_stop()
             self.keeper.pause()
 
-    def _begin_epoch(self) -> Iterator[Batch]:
+    def _begin_epoch(self) -> Iterator[Batch | TensorBatch]:
         state, asked = self.state, time.perf_counter()
         if not state.in_epoch:
             with state.changing():
@@ -53,21 +54,14 @@ class Loop:
         self.hooks("on_epoch_start")
         return batches
 
-    def _train_window(self, batches: Iterator[Batch]) -> bool:
+    def _train_window(self, batches: Iterator[Batch | TensorBatch]) -> bool:
         """Take one step, and tell whether there was anything left to take it on."""
         state, started = self.state, time.perf_counter()
         if state.batch == state.batches:
             return False
         window = list(islice(batches, state.config.micro_batch))  # this rank's part, which may be empty
         state.row["wait_seconds"] += time.perf_counter() - started
-        epochs_done = state.epoch - 1 + state.batch / state.batches
-        tally = self.windows.gradient(window, self.hooks)
-        if tally.count:
-            with state.changing():
-                state.row["lr"] = state.optimisation.step(state.step, epochs_done)
-                state.step += 1
-                state.tally.add(tally)
-            self.hooks("on_step_end")
+        self.step(window, self.hooks)
         state.spent("train", time.perf_counter() - started)
         return True
 

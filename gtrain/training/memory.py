@@ -6,13 +6,15 @@ the first batch, each known to fit from the one before: on a CPU, too large a tr
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gtrain.errors import InputError
 from gtrain.graph.batch import Batch
+from gtrain.graph.tensor_batch import TensorBatch
 from gtrain.kernels import resident, transfer
 from gtrain.kernels.jit import Array
 from gtrain.kernels.sparse import SparseMatrix
@@ -29,7 +31,9 @@ _SPREAD = 1.1  # other batches are a little larger than the first
 _PLENTY = 16  # with so many times a batch's size free, nothing is measured
 _STILL_FITS = 0.8  # a limit from before is kept if the one found now is this much of it, so that runs repeat
 _MOST_OVERLAP = 5
-_COPIES_ON_A_DEVICE = 3
+_COPIES_ON_A_DEVICE = 2
+_MARGIN_ON_A_DEVICE = 1.2  # there only tensors count, and the meter sees them all
+_CACHE_LEAVES = 1.25  # times the first batch's size
 
 _SPLIT = "Batches that do not fit in memory are split by output nodes, and their gradients added."
 _INEXACT = (
@@ -58,18 +62,22 @@ class NoRoomError(InputError):
 
 
 class Budget:
-    def __init__(self, state: State) -> None:
+    """Plans the memory of training, and splits the batches that would not fit."""
+
+    def __init__(self, state: State, dtype: torch.dtype = torch.float32) -> None:
+        """`dtype` is that of activations."""
+        self._dtype = dtype
         self._state, self._memory, self._device = state, state.memory, state.model.device
         self._stages = [stage.layer for stage in state.model.each_stage()]
         self._plan, self._ceiling, self._last_size = Plan(0, 0), 0, 0
         self._last_outputs, self._told = 0, set[str]()
 
-    def size(self, batch: Batch) -> int:
+    def size(self, batch: Batch | TensorBatch) -> int:
         """Return an estimate of the batch's working memory."""
         blocks, floats = iter(batch.blocks), 0
         for part in batch.inputs.types:
-            if part.features is not None and isinstance(table := part.features.table, SparseMatrix):
-                floats += 4 * len(table.values)
+            if part.features is not None and not isinstance(table := part.features.table, Tensor):
+                floats += 4 * len(table.indices)
         sparse = not self._state.model.encoder.types and floats > 0
         for layer in self._stages:
             block = next(blocks) if layer.reads_edges else None
@@ -80,19 +88,19 @@ class Budget:
             sparse = False
         return 4 * floats
 
-    def plan(self, batch: Batch | None, in_flight: int, rehearse: Callable[[Batch], None]) -> Plan:
+    def plan(self, batch: Batch | None, in_flight: int, dry_run: Callable[[Batch], None]) -> Plan:
         """`in_flight` is the number of batches like this one that are sampled and waiting at once."""
         capacity = usage.capacity(self._device, len(self._state.ranks.local))
         self._ceiling = min(self._memory or 1 << 62, capacity)
         if batch is None:
             return Plan(0, self._ceiling)
-        waiting = in_flight * _waiting_bytes(batch, self._device)
+        waiting = in_flight * _waiting_bytes(batch, self._device, self._dtype)
         room = self._ceiling - usage.used(self._device) - self._reserved() - waiting
         outputs, size = np.flatnonzero(batch.scored), self.size(batch)
         if self._memory is None and room > _PLENTY * size:
             return Plan(size, room // 4)
         with usage.Meter():
-            rehearse(part_of(batch, outputs[:1]))  # loads the kernels, which take memory too
+            dry_run(part_of(batch, outputs[:1]))  # loads the kernels, which take memory too
         usage.give_back(self._device)
         used, first = usage.used(self._device), self.size(part_of(batch, outputs[:1]))
         fixed = used + self._reserved() + waiting
@@ -103,10 +111,11 @@ class Budget:
                 f"are in use, training the weights adds {mib(self._reserved())}, and waiting batches "
                 f"{mib(waiting)}. Raise memory, or lower model.hidden or the size of the sampler's batches."
             )
-        cost = _MARGIN * self._measure(batch, outputs, room, rehearse)
+        margin = _MARGIN_ON_A_DEVICE if transfer.is_remote(self._device) else _MARGIN
+        cost = margin * self._measure(batch, outputs, room, dry_run)
         return Plan(size, max(int(room / cost), 1), cost, measured=True)
 
-    def _measure(self, batch: Batch, outputs: Array, room: int, rehearse: Callable[[Batch], None]) -> float:
+    def _measure(self, batch: Batch, outputs: Array, room: int, dry_run: Callable[[Batch], None]) -> float:
         count, cost, dense = 1, float(_PLENTY), reserves.weight_bytes(self._state.model)[0]
         while True:
             larger = min(4 * count, len(outputs))
@@ -114,7 +123,7 @@ class Budget:
             if count > 1 and self.size(part) * cost * _MARGIN > room:
                 return cost
             with usage.Meter() as meter:
-                rehearse(part)
+                dry_run(part)
             usage.give_back(self._device)
             # The weights' gradients do not grow with the batch, and are reserved.
             count, cost = larger, max(0.5, (meter.peak - 2 * dense) / self.size(part))
@@ -136,8 +145,34 @@ class Budget:
         else:
             self._state.batch_bytes = plan.limit if plan.measured else None
 
-    def parts(self, batch: Batch) -> Iterator[Batch]:
+    @property
+    def batches_fit_whole(self) -> bool:
+        return self._plan.has_room_to_spare(self._state.batch_bytes)
+
+    def fits_whole(self, batch: Batch | TensorBatch) -> bool:
+        return self.size(batch) <= (self._state.batch_bytes or self._plan.limit)
+
+    def spare(self) -> int:
+        """Return the bytes that whole batches leave, for a cache."""
+        return max(0, int((self._plan.limit - _CACHE_LEAVES * self._plan.size) * self._plan.cost))
+
+    def take(self, size: int) -> None:
+        """Note that so many of the `spare` bytes are now in use."""
+        self._plan = replace(self._plan, limit=max(1, self._plan.limit - int(size / self._plan.cost)))
+        if self._state.batch_bytes is not None:
+            self._state.batch_bytes = min(self._state.batch_bytes, self._plan.limit)
+
+    def parts(self, batch: Batch | TensorBatch) -> Iterator[Batch | TensorBatch]:
         """Yield parts that fit, which between them have each scored output node once."""
+        if isinstance(batch, TensorBatch):
+            if not batch.count:
+                return
+            if self.fits_whole(batch):
+                self._last_size, self._last_outputs = self.size(batch), batch.count
+                self._make_room(self._last_size)
+                yield batch
+                return
+            batch = batch.as_host_batch()
         if len(outputs := np.flatnonzero(batch.scored)):
             yield from self._cut(batch, batch, outputs)
 
@@ -195,8 +230,8 @@ class Budget:
         return f" About {mib(self._ceiling + lacking)} of memory would keep them whole."
 
 
-def _waiting_bytes(batch: Batch, device: torch.device) -> int:
-    """On a GPU a waiting batch has its matrices and their transposes, and the features that were sent."""
+def _waiting_bytes(batch: Batch, device: torch.device, dtype: torch.dtype) -> int:
+    """On a GPU a waiting batch also has its edges' weights, and the features that were sent."""
     arrays = [a for b in batch.blocks for a in (b.nodes, b.indptr, b.indices, b.edges, b.scale)]
     sent = 0
     for part in batch.inputs.types:
@@ -204,7 +239,7 @@ def _waiting_bytes(batch: Batch, device: torch.device) -> int:
         table = None if part.features is None else part.features.table
         if isinstance(table, SparseMatrix):
             arrays += [table.indptr, table.indices, table.values]
-        elif table is not None and resident.existing_copy(table, device) is None:
-            sent += len(part.members) * table.shape[1] * table.itemsize
+        elif isinstance(table, Tensor) and resident.existing_copy(table, device) is None:
+            sent += len(part.members) * table.shape[1] * min(table.itemsize, dtype.itemsize)
     size = sum(array.nbytes for array in arrays if array is not None)
     return _COPIES_ON_A_DEVICE * size + sent if transfer.is_remote(device) else size

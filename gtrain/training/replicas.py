@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from gtrain.errors import InputError
 from gtrain.kernels import transfer
+from gtrain.kernels.tensor_matrix import sparse_rows
 from gtrain.ranks import Ranks
 from gtrain.training.state import State, random_state, set_random_state
 from gtrain.training.tally import Tally
@@ -134,7 +135,7 @@ def _join_sparse(ranks: Ranks, table: nn.Parameter, counts: Sequence[int], share
         rows[own], values[own] = table.grad.indices()[0], table.grad.values() * share
     ranks.join_rows(rows, bounds)
     ranks.join_rows(values, bounds)
-    table.grad = torch.sparse_coo_tensor(rows[None], values, table.shape, check_invariants=False)
+    table.grad = sparse_rows(rows, values, table.shape)
 
 
 def _some_of(weight: Tensor) -> Any:

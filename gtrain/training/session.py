@@ -12,15 +12,16 @@ import torch
 
 from gtrain.dataloaders.loader import Loader
 from gtrain.errors import InputError
-from gtrain.graph.batch import features_kept
-from gtrain.kernels import buffers
+from gtrain.graph.device_graph import DeviceGraph
+from gtrain.kernels import backend, buffers
 from gtrain.kernels.backend import Backend, using
 from gtrain.models.network import Network
 from gtrain.ranks import ALONE, Ranks
 from gtrain.training import batching, debug, fingerprint, reserves, trackers
 from gtrain.training.callbacks import Hooks, hooks_of
 from gtrain.training.config import LIMITS, TrainConfig
-from gtrain.training.hardware import find_precision
+from gtrain.training.feeding import training_source
+from gtrain.training.hardware import DTYPES, find_precision
 from gtrain.training.keeper import Keeper, check_weights
 from gtrain.training.loop import Loop
 from gtrain.training.memory import Budget, NoRoomError, Plan
@@ -29,9 +30,9 @@ from gtrain.training.optimisation import Optimisation
 from gtrain.training.records import Records, load_initial_weights
 from gtrain.training.replicas import Replicas, check_alike
 from gtrain.training.state import State
+from gtrain.training.step import DivergedError, TrainStep
 from gtrain.training.stopping import Stopper
 from gtrain.training.validation import Validation
-from gtrain.training.window import DivergedError, Windows
 
 log = logging.getLogger("gtrain")
 
@@ -76,16 +77,21 @@ class Session:
         stopper = Stopper(config.patience, config.least_epochs, config.lower_is_better)
         optimisation = Optimisation(model, config, setup.device, self._precision)
         self.state = State(model, config, optimisation, stopper, setup.memory, setup.ranks)
-        # Before memory is planned, so that the plan counts them. `run` lets them go.
-        self._resident = ExitStack()
-        self._resident.enter_context(features_kept(graph, model.device, reserves.reserved(model, config)))
-        self._budget, self._replicas = Budget(self.state), Replicas(self.state, loader.seed)
+        self._on_device = None  # copied before memory is planned, so that the plan counts it
+        with using(setup.backend):
+            if not backend.compiled(model.device):
+                seen = loader.task(model.hops, training=True)[1].graph
+                self._on_device = DeviceGraph.of(seen, model.device, reserves.reserved(model, config))
+        self._budget, self._replicas = (
+            Budget(self.state, DTYPES[self._precision]),
+            Replicas(self.state, loader.seed),
+        )
         if setup.ranks.size > 1:
             self._meet(loader, watch or {})
         self._validation = Validation(
             self.state, self._budget, graph, val_loader, watch or {}, setup.chunk_bytes
         )
-        self._windows = Windows(
+        self._step = TrainStep(
             self.state, Objective(config, graph, loader.nodes), self._precision, self._budget, self._replicas
         )
         if config.find_batch_size:
@@ -115,7 +121,9 @@ class Session:
         batch = batching.first_batch(loader, self.state.model.hops)
         with using(self._setup.backend), self.state.optimisation.freezing():
             return self._budget.plan(
-                batch, batching.in_flight(loader, self.state.config), self._windows.rehearse
+                batch,
+                batching.in_flight(loader, self.state.config, self.state.model.device),
+                self._step.dry_run,
             )
 
     def _fits(self, loader: Loader) -> bool:
@@ -167,7 +175,7 @@ class Session:
         state = self.state
         hooks = Hooks(state, [*self._own_callbacks(), *self._setup.callbacks, self._replicas])
         self._replicas.start()
-        with using(self._setup.backend), buffers.reusing(), self._resident, ExitStack() as stack:
+        with using(self._setup.backend), buffers.reusing(), ExitStack() as stack:
             for hook in reversed(hooks.by_name["on_train_end"]):  # each is called, even if another fails
                 stack.callback(hook, state)
             stack.callback(state.model.eval)
@@ -219,7 +227,7 @@ class Session:
         if self.state.config.debug and (batch := batching.first_batch(self.loader, model.hops)):
             try:
                 with debug.finding_faults(model, backward_too=False):
-                    self._windows.rehearse(batch)
+                    self._step.dry_run(batch)
             except FloatingPointError as fault:
                 return fault
         return None
@@ -229,7 +237,18 @@ class Session:
         epochs, skip = range(len(state.history), state.config.epoch_max), state.batch if state.in_epoch else 0
         with ExitStack() as stack:
             options: dict[str, Any] = {"limit": self._limit, "skip": skip, "share": state.ranks.share}
-            feed = self.loader.feed(state.model.hops, True, epochs, ahead=self._windows.ahead(), **options)
+            source = training_source(
+                state,
+                self._step,
+                self._budget,
+                self.loader,
+                self._on_device,
+                self._setup.callbacks,
+                self._precision,
+            )
+            if self._step.captured is not None:
+                stack.callback(self._step.captured.stop)
+            feed = self.loader.feed(state.model.hops, True, epochs, source=source, **options)
             stack.enter_context(feed)
             stack.enter_context(self._validation.feeding())
             stack.enter_context(state.optimisation.freezing())
@@ -237,5 +256,5 @@ class Session:
                 stack.enter_context(debug.finding_faults(state.model, backward_too=self._precision != "fp16"))
             stack.enter_context(keeper.guarding())
             hooks("on_train_start")
-            Loop(state, feed, self._windows, self._validation, keeper, hooks).run()
+            Loop(state, feed, self._step, self._validation, keeper, hooks).run()
             check_weights(state)

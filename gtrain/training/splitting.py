@@ -31,7 +31,10 @@ def _rows_of(block: Block, rows: Array) -> tuple[Block, Array]:
     places = np.empty(block.num_sources, np.int32)
     places[sources] = np.arange(len(sources))
     edges, scale = (None if values is None else values[entries] for values in (block.edges, block.scale))
-    return Block(block.graph, block.nodes[sources], indptr, places[indices], edges, scale), sources
+    nodes = block.nodes[sources]
+    return replace(
+        block, nodes=nodes, indptr=indptr, indices=places[indices], edges=edges, scale=scale
+    ), sources
 
 
 def _inputs_of(inputs: Inputs, rows: Array) -> Inputs:

@@ -18,9 +18,8 @@ from gtrain.errors import InputError, unknown
 from gtrain.graph.graph import Graph
 from gtrain.inference.chunked import evaluating, split_pass
 from gtrain.inference.metrics import evaluate
-from gtrain.inference.sampled import sampled_pass
+from gtrain.inference.sampled import sampled_pass, scoring_source
 from gtrain.kernels.jit import Array
-from gtrain.models.sending import Sender
 from gtrain.training import plugins
 from gtrain.training.callbacks import Hooks
 from gtrain.training.memory import Budget
@@ -78,8 +77,8 @@ class Validation:
             yield
             return
         state = self._state
-        ahead, share = Sender(state.model, training=False).ahead, state.ranks.share
-        with self._loader.feed(state.model.hops, False, repeat(0), share=share, ahead=ahead) as self._feed:
+        source, share = scoring_source(state.model, self._loader, state.ranks), state.ranks.share
+        with self._loader.feed(state.model.hops, False, repeat(0), share=share, source=source) as self._feed:
             yield
 
     def is_due(self, epoch_ends: bool) -> bool:

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from gtrain import load_graph
 from gtrain.dataloaders import Loader
+from gtrain.graph.relation_groups import relation_groups
 from tests.dataloaders.variants import draws, graph_of, pairs_of
 from tests.graphs import dense_relations, plain_graph, typed_graph
 
@@ -92,3 +94,44 @@ def test_each_correction_can_be_left_out(normalize):
     batch = next(iter(Loader(plain_graph(), {"name": "saint", "normalize": normalize})))
     assert (batch.loss_weights is not None) == (normalize in ("both", "loss"))
     assert (batch.blocks[0].scale is not None) == (normalize in ("both", "aggregation"))
+
+
+def averaged(graph, options, aggregates):
+    """Return each node's mean of `aggregates(block)` over the batches that output it, and their number."""
+    totals, counts = np.zeros(graph.num_nodes), np.zeros(graph.num_nodes)
+    for batch in draws(graph, {"name": "saint", **options}, 1):
+        (block,) = batch.blocks
+        totals[block.destinations] += aggregates(block)
+        counts[block.destinations] += 1
+    return totals / np.maximum(counts, 1), counts
+
+
+@each_method
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_mean_of_neighbours_is_unbiased(options, weighted):
+    weights = {"edge_weight": np.arange(1.0, 7)} if weighted else {}
+    graph = graph_of([*STAR, (1, 2), (4, 5)], 6, **weights)
+    found, _ = averaged(graph, options | {"steps": 2000}, lambda b: b.mean.to_scipy() @ (b.nodes + 1.0))
+    dense = dense_relations(graph)[0].numpy()
+    np.testing.assert_allclose(found, dense @ np.arange(1, 7) / dense.sum(axis=1), rtol=0.15)
+
+
+def test_the_mean_of_each_relation_is_unbiased():
+    graph = typed_graph(weighted=True)
+
+    def sums_of_means(block):
+        groups = relation_groups(block, len(graph.relations))
+        return (
+            groups.sums.to_scipy() @ groups.means.to_scipy() @ np.ones(block.num_sources) - 1
+        )  # its own row
+
+    found, counts = averaged(graph, {"method": "node", "batch_size": 20, "steps": 1000}, sums_of_means)
+    relations = (dense_relations(graph).sum(dim=2) > 0).sum(dim=0).numpy()
+    assert found @ counts == pytest.approx(relations @ counts, rel=0.05)
+
+
+@pytest.mark.parametrize("method", ["node", "edge", "walk"])
+def test_the_mean_on_pubmed_is_unbiased(data, method):
+    graph = load_graph(data / "pubmed", resplit=True)
+    found, counts = averaged(graph, {"method": method, "steps": 600}, lambda b: b.mean.to_scipy().sum(axis=1))
+    assert found @ counts / counts.sum() == pytest.approx(1, rel=0.05)

@@ -38,15 +38,16 @@ RANDOM = {
 CASES = REPEATABLE | RANDOM
 
 
-def run(case, **options):
-    kind, model, keys = CASES[case]
+def run(case, model=None, **options):
+    kind, its_model, keys = CASES[case]
+    model = its_model | (model or {})
     keys = {"epoch_max": 2, "sampler": NeighborSampler(batch_size=8), **keys, **options}
     return fit(GRAPHS[kind](), model=model, **keys)
 
 
-def around_steps(start, stop):
-    """Return a callback that calls these at the start of the second epoch, and after its last step."""
+def around_steps(start, stop, epoch=2):
+    """Return a callback that calls these at the start of an epoch, and after its last step."""
     return Callback(
-        on_epoch_start=lambda state: state.epoch == 2 and start(),
-        on_step_end=lambda state: state.epoch == 2 and state.batch == state.batches and stop(),
+        on_epoch_start=lambda state: state.epoch == epoch and start(),
+        on_step_end=lambda state: state.epoch == epoch and state.batch == state.batches and stop(),
     )

@@ -1,4 +1,6 @@
-"""Stand-ins for a GPU. `meta` has its rules and no numbers; `Late` has numbers and slow streams."""
+"""Stand-ins for a GPU. `meta` has its rules and no numbers; `Late` has numbers and slow streams; `Graphs`
+records and replays as a CUDA graph does.
+"""
 
 import sys
 import threading
@@ -6,9 +8,9 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from gtrain.kernels import resident, streams, transfer
+from gtrain.kernels import capture, resident, streams, transfer
 
 META = torch.device("meta")
 _WAITING = {"nonzero", "masked_select", "_coalesce", "equal", "bincount", "repeat_interleave"}
@@ -56,10 +58,7 @@ class Rules(TorchDispatchMode):
 
     @staticmethod
     def _run(name, function, args, kwargs):
-        if name == "mm" and args[0].layout == torch.sparse_csr:  # torch has no meta kernel for it
-            assert args[0].shape[1] == len(args[1]) and args[0].dtype == args[1].dtype == torch.float32
-            return args[1].new_empty(len(args[0]), args[1].shape[1])
-        # Its sparse COO kernels drop all entries. CUDA's keep them, and add by joining them.
+        # torch's sparse COO kernels drop all entries. CUDA's keep them, and add by joining them.
         if name == "clone" and args[0].is_sparse:
             return _joined(args[0])
         if name == "add_" and args[0].is_sparse:
@@ -79,6 +78,9 @@ def meta(monkeypatch, room=1 << 30):
     """Let `device="meta"` train, with so much room for resident tables. Yield the `Rules`."""
     monkeypatch.setattr("gtrain.training.trainer.find_device", torch.device)
     monkeypatch.setattr(resident, "room", lambda device: room)
+    monkeypatch.setattr(streams, "read_later", lambda tensor: lambda: [1] * len(tensor))
+    monkeypatch.setattr(capture, "is_possible", lambda device: True)
+    monkeypatch.setattr(capture, "capture", lambda work, *_: (work(), work))
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     monkeypatch.setattr(
         sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda parameter: None
@@ -112,7 +114,7 @@ class Late:
         self.log, self.sides, self.recorded = [], [], []
         self.main, self._thread = Stream(self.log, aside=False), threading.local()
         monkeypatch.setattr(transfer, "is_remote", lambda device: True)
-        monkeypatch.setattr(transfer, "_start_copy", self._start_copy)
+        monkeypatch.setattr(transfer, "start_copy", self._start_copy)
         monkeypatch.setattr(streams, "has_streams", lambda device: True)
         monkeypatch.setattr(resident, "room", lambda device: 1 << 30)
         monkeypatch.setattr(torch.cuda, "set_device", lambda device: self.log.append("device"))
@@ -143,3 +145,67 @@ class Late:
         tensor = torch.full_like(pinned, torch.nan if pinned.is_floating_point() else 0)
         stream.copies.append((tensor, pinned))
         return tensor
+
+
+class _Recording(TorchDispatchMode):
+    """Notes each operation with the very tensors that it was given, and refuses those that read a value."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations, self.overwritten = [], []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        name, kwargs = function.overloadpacket.__name__, kwargs or {}
+        masks = name.startswith("index") and any(
+            isinstance(value, torch.Tensor) and value.dtype == torch.bool for value in tree_leaves(args[1:2])
+        )
+        if name in (*_WAITING, "_local_scalar_dense") or "unique" in name or masks:
+            raise RuntimeError(f"{name} is not permitted while capturing")
+        if name.endswith("_") and not args[0].is_sparse:
+            self.overwritten.append((args[0].detach(), args[0].detach().clone()))
+        result = function(*args, **kwargs)
+        self.operations.append((function, *tree_map_only(torch.Tensor, _pinned, (args, kwargs, result))))
+        return result
+
+
+def _pinned(tensor):
+    """Return another view of the same memory, which no later change of shape or of gradient reaches."""
+    return tensor if tensor.is_sparse else tensor.detach()
+
+
+class Graphs:
+    """Gives the CPU CUDA graphs. Recording has no effect, and a replay runs no Python of the work's."""
+
+    def __init__(self, monkeypatch):
+        self.captures = self.replays = 0
+        monkeypatch.setattr(capture, "is_possible", lambda device: True)
+        monkeypatch.setattr(capture, "warm_up", lambda work, device: work())
+        monkeypatch.setattr(capture, "record", self._record)
+
+    def _record(self, work, device):
+        recording = _Recording()
+        try:
+            with torch.random.fork_rng(devices=[]), recording:
+                result = work()
+        finally:
+            for tensor, old in reversed(recording.overwritten):
+                tensor.data.copy_(old)
+        self.captures += 1
+
+        @torch.no_grad()
+        def replay():
+            self.replays += 1
+            for function, args, kwargs, outputs in recording.operations:
+                for old, new in zip(
+                    tree_leaves(outputs), tree_leaves(function(*args, **kwargs)), strict=True
+                ):
+                    if not isinstance(old, torch.Tensor):
+                        continue
+                    if old.is_sparse:
+                        old._indices().copy_(new._indices())
+                        old._values().copy_(new._values())
+                    elif old.untyped_storage().data_ptr() != new.untyped_storage().data_ptr():
+                        old.copy_(new)
+            return result
+
+        return replay

@@ -21,7 +21,7 @@ _CYCLES = 20_000_000  # about 10 ms
 @pytest.fixture(params=["resident", "sent"])
 def features(request, monkeypatch):
     if request.param == "sent":
-        monkeypatch.setattr(resident, "room", lambda device: 0)
+        monkeypatch.setattr(resident, "fits", lambda *_: False)
 
 
 def assert_same_losses(found, expected, tolerance):
@@ -54,9 +54,10 @@ def test_no_step_waits(case):
         modes.append(mode)
         torch.cuda.set_sync_debug_mode(mode)
 
-    strict = around_steps(lambda: switch("error"), lambda: switch("default"))
+    # In a late epoch: a batch that passes the capacities so far waits, and is captured anew.
+    strict = around_steps(lambda: switch("error"), lambda: switch("default"), epoch=12)
     try:
-        history = run(case, device="cuda", callbacks=[strict]).history
+        history = run(case, {"embeddings": "none"}, device="cuda", callbacks=[strict], epoch_max=12).history
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert modes == ["error", "default"]
@@ -67,10 +68,8 @@ def test_no_step_waits(case):
 def test_no_copy_is_read_early_or_overwritten(slow, monkeypatch):
     """Slow copies need the event and the pinned buffer's protection; slow work needs `record_stream`."""
     if slow == "copies":
-        copy = transfer._start_copy
-        monkeypatch.setattr(
-            transfer, "_start_copy", lambda *given: torch.cuda._sleep(_CYCLES) or copy(*given)
-        )
+        copy = transfer.start_copy
+        monkeypatch.setattr(transfer, "start_copy", lambda *given: torch.cuda._sleep(_CYCLES) or copy(*given))
     ends = []
     for item in BackgroundGenerator((torch.full((1 << 20,), n) for n in range(30)), device="cuda"):
         if slow == "work":

@@ -6,17 +6,18 @@ import torch
 
 from gtrain import InputError
 from gtrain.dataloaders import BackgroundGenerator, Loader, NeighborSampler
-from gtrain.graph.batch import targets
-from gtrain.kernels import backend, streams, transfer
+from gtrain.graph.feature_cache import FeatureCache
+from gtrain.graph.tensor_batch import TensorTypeInputs
+from gtrain.graph.tensor_block import TensorBlock
+from gtrain.inference.sampled import scoring_source
+from gtrain.kernels import backend, resident, transfer
 from gtrain.models.label_inputs import hide_outputs
-from gtrain.models.sending import Sender
-from gtrain.ranks import Ranks
+from gtrain.ranks import ALONE, Ranks
 from gtrain.training.row_adam import RowAdam
-from gtrain.training.touched import coalesced
-from gtrain.training.window import DivergedError
+from gtrain.training.step import DivergedError
 from tests.devices.cases import GRAPHS, RANDOM, REPEATABLE, run
-from tests.devices.stand_ins import Late, Stream
-from tests.graphs import same_weights
+from tests.devices.stand_ins import Graphs, Late, Stream
+from tests.graphs import plain_graph, same_weights
 from tests.training.fixtures import BrokenOffError, break_off, noting, small_model, without_timings
 
 CPU = torch.device("cpu")
@@ -58,13 +59,16 @@ def test_chosen_rows_are_sent(late):
 
 
 @pytest.mark.parametrize("case", REPEATABLE)
-def test_training_gives_the_numbers_of_the_cpu(monkeypatch, case):
+def test_training_past_the_devices_memory_gives_the_numbers_of_the_cpu(monkeypatch, case):
+    """The graph stays on the host, a few rows are cached, and the step is captured all the same."""
     expected = run(case, val_sampler="neighbor")
-    late = Late(monkeypatch)
+    late, graphs = Late(monkeypatch), Graphs(monkeypatch)
+    monkeypatch.setattr(resident, "fits", lambda *_: False)
+    monkeypatch.setattr("gtrain.training.memory.Budget.spare", lambda budget: 300)
     found = run(case, val_sampler="neighbor", backend="torch")
     for row, wanted in zip(*map(without_timings, (found.history, expected.history)), strict=True):
         assert row == pytest.approx(wanted, rel=1e-3)
-    assert late.recorded
+    assert late.recorded and graphs.replays
 
 
 def test_a_missing_wait_is_noticed(late, monkeypatch):
@@ -73,15 +77,32 @@ def test_a_missing_wait_is_noticed(late, monkeypatch):
         run("weighted loss", backend="torch")
 
 
-def test_each_tensor_is_recorded_for_each_batch_that_reads_it(late, monkeypatch):
-    received, receive = [], streams.Shipment.receive
-    monkeypatch.setattr(streams.Shipment, "receive", lambda it: received.append(it) or receive(it))
-    run("whole graph", backend="torch", val_every=0)
-    first, second = ({*map(id, shipment.tensors)} for shipment in received if shipment.tensors)
+def test_each_tensor_that_is_copied_aside_is_recorded(late):
+    run("weighted loss", backend="torch", val_every=0)
     (side,) = late.sides
-    assert first | second == {id(tensor) for tensor, _ in side.copies}
-    assert first | second == {id(tensor) for tensor, _ in late.recorded}
-    assert len(first & second) >= 9  # the graph's matrices were sent once, and serve both epochs
+    assert {id(tensor) for tensor, _ in side.copies} == {id(tensor) for tensor, _ in late.recorded} != set()
+
+
+@pytest.mark.parametrize("sampler", ["full", {"name": "ibmb_node", "batch_size": 8}], ids=["full", "ibmb"])
+def test_batches_that_repeat_are_converted_once(monkeypatch, sampler):
+    converted, convert = [], TensorBlock.of
+    monkeypatch.setattr(TensorBlock, "of", lambda block: converted.append(block) or convert(block))
+    lengths, noting_lengths = noting("on_epoch_end", lambda state: state.batches)
+    run("sage plain", {"label_inputs": True}, sampler=sampler, backend="torch", callbacks=[noting_lengths])
+    assert len(lengths) == 2 and len(converted) == 2 * lengths[0]
+
+
+@pytest.mark.parametrize("directed", [True, False])
+def test_the_cache_holds_the_most_read_rows_and_no_more_than_it_may(late, directed):
+    graph = plain_graph(directed=directed)
+    table, nodes = graph.target.features.table, np.arange(60, dtype=np.int32)
+    cache = FeatureCache(graph, CPU, 10 * 7 * 2 + 5, torch.bfloat16)
+    cached, missed_rows, missed = cache.split(table, nodes)
+    reads = np.bincount(graph.indices[graph.indices != np.repeat(nodes, np.diff(graph.indptr))], minlength=60)
+    assert cache.nbytes == 10 * 7 * 2 and len(missed) == 50
+    assert reads[missed].max() <= np.delete(reads, missed).min() + 1  # a self-loop may count
+    whole = TensorTypeInputs(0, None, torch.from_numpy(nodes), cached, missed_rows, missed).whole_features()
+    assert torch.equal(whole.table, table.bfloat16())
 
 
 @pytest.mark.parametrize("case", [name for name in RANDOM if name.split()[0] in ("plain", "sparse", "rgat")])
@@ -102,34 +123,26 @@ def test_sent_label_inputs_hide_what_is_scored(late, kind):
     loader = Loader(graph, NeighborSampler(batch_size=8), "train")
     with (
         backend.using("torch"),
-        loader.feed(2, False, [0], ahead=Sender(model, training=False).ahead) as ahead,
+        loader.feed(2, False, [0], source=scoring_source(model, loader, ALONE)) as ahead,
         loader.feed(2, False, [0]) as plain,
     ):
         for sent, batch in zip(ahead.next_epoch()[1], plain.next_epoch()[1], strict=True):
-            assert sent.inputs.sent is not None
-            assert torch.equal(model(sent), model(hide_outputs(batch)))
-
-
-def test_another_model_does_not_read_what_was_sent(late):
-    graph = GRAPHS["sparse"]()
-    student, teacher = small_model(graph, name="sage"), small_model(graph, name="gcn", input_norm="l1")
-    batch = next(iter(Loader(graph, NeighborSampler(batch_size=8))))
-    sent = Sender(student, training=True).ahead.prepare(batch, torch.Generator())
-    with backend.using("torch"):
-        assert torch.equal(teacher(sent), teacher(batch))
-    assert torch.equal(targets(sent, CPU)[1], torch.from_numpy(batch.labels))
+            assert (sent.inputs.shown[: len(batch.output_nodes)] == -1).all()
+            with backend.using("auto"):
+                expected = model(hide_outputs(batch))
+            torch.testing.assert_close(model(sent), expected)
 
 
 def test_a_batch_that_finds_no_room_ahead_is_left_to_its_step(late, monkeypatch):
-    expected, copy = run("sage typed", backend="torch"), transfer._start_copy
+    expected, copy = run("weighted loss", backend="torch"), transfer.start_copy
 
     def full_aside(pinned, device):
         if torch.cuda.current_stream().aside:
             raise torch.OutOfMemoryError
         return copy(pinned, device)
 
-    monkeypatch.setattr(transfer, "_start_copy", full_aside)
-    assert same_weights(run("sage typed", backend="torch").weights, expected.weights)
+    monkeypatch.setattr(transfer, "start_copy", full_aside)
+    assert same_weights(run("weighted loss", backend="torch").weights, expected.weights)
 
 
 def test_a_loss_that_is_read_late_is_placed_and_never_saved(late, tmp_path):
@@ -177,14 +190,6 @@ def test_ranks_add_their_losses_on_the_device(monkeypatch):
     found = run("sage plain", val_every=0, backend="torch")
     for name in ("train_loss", "train_accuracy"):
         assert found.column(name) == pytest.approx(expected.column(name), rel=1e-3)
-
-
-def test_rows_are_merged_as_torch_does():
-    rows = torch.randint(30, (1, 50))
-    gradient = torch.sparse_coo_tensor(rows, torch.randn(50, 4), (40, 4), check_invariants=True)
-    found, expected = coalesced(gradient, len(rows.unique())), gradient.coalesce()
-    assert torch.equal(found.indices(), expected.indices())
-    torch.testing.assert_close(found.values(), expected.values())
 
 
 @pytest.mark.parametrize("factor", [1.0, torch.inf])

@@ -64,7 +64,7 @@ def test_torch_sparse_back_end(root):
 
 def test_a_missing_extra_is_bad_input(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch_sparse", None)
-    with pytest.raises(InputError, match=r"gtrain\[sparse\]"), backend.using("torch_sparse"):
+    with pytest.raises(InputError, match=r"torch-sparse and torch-scatter"), backend.using("torch_sparse"):
         pass
 
 
@@ -118,14 +118,18 @@ def test_attention(dtype, dropout, seed, width, heads):
     matrix = random_matrix(seed, loops=True)
     kinds = np.random.default_rng(seed).integers(5, size=len(matrix.indices), dtype=np.int32)
     x = torch.randn(45, heads * (width + 2)).to(dtype)
-    check(lambda x: attention.attend(attention.Links(matrix), Rows(x), heads, dropout), [x], dtype)
-    inputs, links = [x, torch.randn(5, heads)], attention.Links(matrix, kinds)
+    check(lambda x: attention.attend(attention.AttentionEdges(matrix), Rows(x), heads, dropout), [x], dtype)
+    inputs, links = [x, torch.randn(5, heads)], attention.AttentionEdges(matrix, kinds)
     check(lambda x, added: attention.attend(links, Rows(x), heads, dropout, added), inputs, dtype)
 
 
 def test_attention_survives_huge_scores():
     matrix = random_matrix(3, loops=True)
-    assert attention.attend(attention.Links(matrix), Rows(1e4 * torch.randn(45, 6)), 1, 0.0).isfinite().all()
+    assert (
+        attention.attend(attention.AttentionEdges(matrix), Rows(1e4 * torch.randn(45, 6)), 1, 0.0)
+        .isfinite()
+        .all()
+    )
 
 
 @dtypes
@@ -157,7 +161,7 @@ def test_threads_share_the_rows(monkeypatch):
     matrix = random_matrix(4, loops=True)
 
     def chain(x, weight, scale, shift):
-        attended = attention.attend(attention.Links(matrix), Rows(linear(x, weight)), 2, 0.0)
+        attended = attention.attend(attention.AttentionEdges(matrix), Rows(linear(x, weight)), 2, 0.0)
         return activate(attended + aggregate(matrix, Rows(x)), scale, shift, standardise=True, dropout=0.0)
 
     check(chain, [torch.randn(45, 8), torch.randn(8, 12), torch.randn(8), torch.randn(8)])

@@ -17,7 +17,7 @@ from gtrain import InputError, chunked_pass, launch, load_graph, load_run
 from gtrain.cli.main import main
 from gtrain.dataloaders import Loader, NeighborSampler
 from gtrain.experiments.run_files import read_history
-from gtrain.training.window import DivergedError
+from gtrain.training.step import DivergedError
 from tests.graphs import plain_graph, same_weights
 from tests.training import scenarios
 from tests.training.fixtures import BrokenOffError, graph_folder, small_model, without_timings

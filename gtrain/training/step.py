@@ -1,0 +1,172 @@
+"""One optimiser step: forward, loss and backward for each batch of a window, and then the update."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from gtrain.graph.batch import Batch
+from gtrain.graph.tensor_batch import TensorBatch, targets
+from gtrain.inference.metrics import decide
+from gtrain.kernels import buffers, transfer
+from gtrain.kernels.cuda import KernelError
+from gtrain.training.callbacks import Hooks
+from gtrain.training.captured import CapturedPass
+from gtrain.training.hardware import DTYPES
+from gtrain.training.memory import Budget
+from gtrain.training.objective import Objective
+from gtrain.training.replicas import Replicas
+from gtrain.training.state import State, random_state, set_random_state
+from gtrain.training.tally import Tally
+from gtrain.training.transforms import make_transform
+
+Window = Sequence[Batch | TensorBatch]
+
+
+class DivergedError(FloatingPointError):
+    """A loss, a gradient or a weight is no longer finite."""
+
+    @classmethod
+    def at(cls, state: State, place: str, cause: BaseException) -> "DivergedError":
+        advice = "" if "train.lr" in str(cause) else " Lower train.lr, or set train.clip_norm."
+        advice += "" if state.config.debug else " train.debug=true finds the operation."
+        return cls(f"Epoch {state.epoch}, {place}: {cause}{advice}")
+
+
+class TrainStep:
+    """The gradient is the mean over all scored nodes of the window, however they are batched or split."""
+
+    def __init__(
+        self, state: State, objective: Objective, precision: str, budget: Budget, replicas: Replicas
+    ) -> None:
+        self._state, self._objective, self._precision = state, objective, precision
+        self._budget, self._replicas = budget, replicas
+        self.transform = make_transform(state.config, state.model)
+        self.transformed = False  # whether the feed has applied `transform` already
+        self.captured: CapturedPass | None = None
+        self._started = self._ended = 0  # the last batches that the hooks have heard of
+
+    def __call__(self, window: Window, hooks: Hooks) -> None:
+        state = self._state
+        epochs_done = state.epoch - 1 + state.batch / state.batches
+        tally = self._gradient(window, hooks)  # `forward_backward` of each batch, then unscaled and clipped
+        if tally.count:
+            with state.changing():
+                state.row["lr"] = state.optimisation.step(state.step, epochs_done)
+                state.step += 1
+                state.tally.add(tally)
+            hooks("on_step_end")
+
+    def forward_backward(self, batch: Batch | TensorBatch, divisor: float | Tensor) -> Tensor:
+        """Add the batch's share to the gradients. Return its summed loss and its number of right answers."""
+        model, device = self._state.model, self._state.model.device
+        with torch.autocast(device.type, DTYPES[self._precision], enabled=self._precision != "fp32"):
+            logits = model(batch)
+        rows, labels, weights = targets(batch, device)
+        logits = logits.float().index_select(0, rows)
+        loss = self._objective.total(logits, labels, weights)
+        if self._state.config.debug and not math.isfinite(value := loss.item()):
+            raise FloatingPointError(f"The loss is {value}.")
+        self._state.optimisation.backward(loss / divisor)
+        right = (decide(logits, batch.graph.multi_label) == labels).reshape(len(labels), -1).all(dim=1)
+        right = right if weights is None else right & (weights > 0)
+        return torch.stack([loss.detach().double(), right.sum().double()])
+
+    def _gradient(self, window: Window, hooks: Hooks) -> Tally:
+        """Leave the gradient in the parameters, ready for the update. After an error, nothing has changed."""
+        state = self._state
+        self._started = self._ended = state.batch
+        end = min(state.batch + state.config.micro_batch * state.ranks.size, state.batches)
+        undo, statistics = self._undoing()
+        try:
+            while (own := self._attempt(window, hooks)) is None:
+                undo()
+            tally, state.batch = self._replicas.combine(*own, statistics), end
+            if tally.count:
+                state.optimisation.finish_gradient()
+                hooks("on_step_start")
+        except BaseException as error:
+            undo()
+            if isinstance(error, FloatingPointError) and not isinstance(error, DivergedError):
+                raise DivergedError.at(state, f"batch {self._started}", error) from error
+            raise
+        return tally
+
+    def _attempt(self, window: Window, hooks: Hooks) -> tuple[Tally, float] | None:
+        """Return None if the window must be tried again: in smaller parts, or without Triton."""
+        try:
+            with self._replicas.drawing_apart():
+                if not self.transformed:
+                    window = [self.transform(batch, None) for batch in window if isinstance(batch, Batch)]
+                return self._accumulate(window, hooks)
+        except KernelError:
+            return None
+        except (MemoryError, RuntimeError) as error:
+            if not buffers.is_out_of_memory(error) or not self._budget.can_halve:
+                raise
+        if self.captured is not None:  # by now the error no longer holds its tensors
+            self.captured.stop()
+        self._budget.halve()
+        return None
+
+    def _accumulate(self, window: Window, hooks: Hooks) -> tuple[Tally, float]:
+        state, tally = self._state, Tally()
+        divisor = sum(batch.loss_count for batch in window)
+        for place, batch in zip(range(state.batch, state.batches)[state.ranks.share], window, strict=False):
+            state.batch, own = place, Tally()
+            state.current = batch if isinstance(batch, Batch) else batch.host
+            if place >= self._started:  # a second attempt is not announced again
+                self._started = place + 1
+                hooks("on_batch_start")
+            for part in self._budget.parts(batch):
+                own.add(self._train_on(part, divisor))
+            if own.count:
+                state.latest = own
+            tally.add(own)
+            state.batch += 1
+            if state.batch > self._ended:
+                self._ended = state.batch
+                hooks("on_batch_end")
+        state.current = None
+        return tally, divisor
+
+    def _train_on(self, batch: Batch | TensorBatch, divisor: float) -> Tally:
+        if self.captured is not None and isinstance(batch, TensorBatch):
+            sums = self.captured(batch, divisor)
+        else:
+            sums = self.forward_backward(batch, divisor)
+        if transfer.is_remote(sums.device):
+            return Tally.on_device(self._state.batch + 1, sums, batch.count)
+        loss, right = sums.tolist()
+        if not math.isfinite(loss):
+            raise FloatingPointError(f"The loss is {loss}.")
+        return Tally(loss, int(right), batch.count)
+
+    def dry_run(self, batch: Batch) -> None:
+        """Run a batch forward and backward, and leave no trace of it."""
+        model, undo, mode = self._state.model, self._undoing()[0], self._state.model.training
+        try:
+            model.train()
+            if (changed := self.transform(batch, None)).count:
+                with suppress(KernelError):
+                    self.forward_backward(changed, 1.0)
+        finally:
+            model.train(mode)
+            undo()
+
+    def _undoing(self) -> tuple[Callable[[], None], list[Tensor]]:
+        """Return what takes back all that passes change from now on, and the running statistics now."""
+        state, device = self._state, self._state.model.device
+        batch, random = state.batch, random_state(device)
+        statistics = [value.clone() for value in self._replicas.statistics]
+
+        def undo() -> None:
+            state.batch, state.current = batch, None
+            state.optimisation.clear()
+            set_random_state(device, random)
+            for value, old in zip(self._replicas.statistics, statistics, strict=True):
+                value.copy_(old)
+
+        return undo, statistics
