@@ -38,7 +38,7 @@ def ours(args: argparse.Namespace) -> float:
 
     import gtrain
     from gtrain.dataloaders import Loader
-    from gtrain.inference.chunked import device_pass, evaluating
+    from gtrain.inference.layerwise import device_pass, evaluating
     from gtrain.inference.needs import USUAL_CHUNK
     from gtrain.kernels.backend import using
     from gtrain.models import build_model

@@ -18,8 +18,8 @@ import torch
 from torch_geometric.utils import get_ppr
 
 from gtrain import Graph, load_graph
+from gtrain.arrays import Array
 from gtrain.dataloaders.pagerank import EPS, RESTART, TOP, pagerank
-from gtrain.kernels.jit import Array
 from gtrain.kernels.sparse import entry_rows
 
 

@@ -25,8 +25,8 @@ import torch
 from gtrain import Trainer, load_graph
 from gtrain.dataloaders import Loader
 from gtrain.dataloaders.registry import SAMPLERS, make_sampler
-from gtrain.experiments.machine import peak_memory_mib
 from gtrain.models import build_model
+from gtrain.runs.machine import peak_memory_mib
 from gtrain.training.state import State
 
 MODEL = {"name": "sage", "layers": 3, "hidden": 256, "dropout": 0.5, "norm": "layer", "label_inputs": False}

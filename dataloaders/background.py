@@ -11,7 +11,7 @@ import torch
 
 from gtrain.errors import InputError
 from gtrain.graph.batch import Batch
-from gtrain.kernels import streams, transfer
+from gtrain.memory import streams, transfer
 
 Item = TypeVar("Item")
 

@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.cache import cache_home
 from gtrain.files import replacing
 from gtrain.graph.mapped import open_npy
-from gtrain.kernels.jit import Array
+from gtrain.memory import limit, scratch
 
 log = logging.getLogger("gtrain")
 Arrays = dict[str, Array]
@@ -134,9 +134,9 @@ def _write(path: Path, arrays: Arrays) -> bool:
 
 def _check_room(folder: Path, size: int) -> None:
     if size > _SHARE_OF_DISK * (free := shutil.disk_usage(folder).free):
-        raise OSError(f"it takes {memory.mib(size)}, and {folder} has {memory.mib(free)} free")
-    if not memory.fits(size) and memory.is_held_in_memory(folder):
-        raise OSError(f"it takes {memory.mib(size)}, and {folder} is held in memory")
+        raise OSError(f"it takes {scratch.mib(size)}, and {folder} has {scratch.mib(free)} free")
+    if not limit.fits(size) and scratch.is_held_in_memory(folder):
+        raise OSError(f"it takes {scratch.mib(size)}, and {folder} is held in memory")
 
 
 def _drop_oldest(newest: Path) -> None:

@@ -7,10 +7,11 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.dataloaders.pagerank import best_first
 from gtrain.graph.graph import Graph
-from gtrain.kernels.jit import Array, kernel
+from gtrain.kernels.jit import kernel
+from gtrain.memory import spill
 
 Edges = tuple[Array, Array]  # a CSR in which each edge has a partner that runs the other way
 
@@ -23,7 +24,7 @@ _ROUNDS = 3
 def both_ways(graph: Graph) -> Edges:
     if not graph.directed:
         return graph.indptr, graph.indices
-    sources = memory.zeros(2 * graph.num_edges, np.int32)
+    sources = spill.zeros(2 * graph.num_edges, np.int32)
     return _add_reverses(graph.indptr, graph.indices, sources), sources
 
 

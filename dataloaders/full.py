@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.dataloaders.sampler import Sample, Sampler, Task, expand
 from gtrain.graph.block import Block
 from gtrain.graph.hops import full_block
-from gtrain.kernels.jit import Array
+from gtrain.memory import limit
 from gtrain.settings import Count
 
 _BYTES_AN_EDGE = 12  # while a block is made
@@ -36,7 +36,7 @@ class FullSampler(Sampler):
 def _whole(task: Task) -> Sample:
     def draw(_: int, destinations: Array) -> Block:
         edges = int((task.graph.indptr[destinations + 1] - task.graph.indptr[destinations]).sum())
-        memory.need(_BYTES_AN_EDGE * edges, f"With sampler.name=full, a layer of {edges:,} edges")
+        limit.need(_BYTES_AN_EDGE * edges, f"With sampler.name=full, a layer of {edges:,} edges")
         return full_block(task.graph, destinations)
 
     return expand(task.nodes, task.hops, draw)

@@ -5,7 +5,8 @@ import heapq
 import numpy as np
 import scipy.sparse
 
-from gtrain.kernels.jit import Array, kernel
+from gtrain.arrays import Array
+from gtrain.kernels.jit import kernel
 
 _ROUNDS = 8
 _SLACK = 1.05  # how far from the average a part's load may move while its border is refined

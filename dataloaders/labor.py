@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.dataloaders.neighbor import NeighborSampler
 from gtrain.dataloaders.sampler import settled
 from gtrain.graph.graph import Graph
-from gtrain.kernels.jit import NO_INDEX, Array, kernel
+from gtrain.kernels.jit import NO_INDEX, kernel
 from gtrain.kernels.random import uniform
 
 

@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.dataloaders.sampler import Sample, Sampler, Task, expand, filled, settled
 from gtrain.graph.block import Block, row_shares
 from gtrain.graph.graph import Graph
 from gtrain.graph.hops import hop_block, thinned_block
-from gtrain.kernels.jit import NO_VALUES, Array, kernel
+from gtrain.kernels.jit import NO_VALUES, kernel
 from gtrain.kernels.sparse import row_entries
 from gtrain.settings import Count
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.dataloaders.partition import grouped
-from gtrain.kernels.jit import Array, kernel
+from gtrain.kernels.jit import kernel
 from gtrain.kernels.sparse import SparseMatrix
+from gtrain.memory import limit, spill
 
 _UNLIMITED = 1 << 60
 _BYTES_A_NODE, _BYTES_AN_OUTPUT = 5, 112
@@ -24,17 +25,17 @@ def merge_closest(
 
     Two outputs are as close as the sum of their scores for each other.
     """
-    memory.need(_BYTES_A_NODE * scores.columns + _BYTES_AN_OUTPUT * len(outputs), "Merging the output nodes")
+    limit.need(_BYTES_A_NODE * scores.columns + _BYTES_AN_OUTPUT * len(outputs), "Merging the output nodes")
     rows = np.full(scores.columns, -1, np.int32)
     rows[outputs] = own = np.arange(len(outputs))
     ones = np.ones(len(own), np.int64)
     forest = np.column_stack([own, own, ones, np.diff(scores.indptr), _UNLIMITED * ones])
     caps = min(most_outputs or _UNLIMITED, _UNLIMITED), min(most_nodes or _UNLIMITED, _UNLIMITED)
     sets = scores.indptr, scores.indices, np.zeros(scores.columns, np.bool_)
-    closeness = memory.zeros(len(scores.values), np.float32)
+    closeness = spill.zeros(len(scores.values), np.float32)
     _add_both_ways(outputs, rows, scores.values, sets, closeness)
     ranks = closeness.view(np.int32)  # they sort as the floats do, which are positive
-    keys = memory.zeros(len(ranks), np.int64)
+    keys = spill.zeros(len(ranks), np.int64)
     keys = keys[: _list_pairs(rows, ranks, sets, keys)]
     keys.sort()  # in place, which a sort of positions would not be
     _join_pairs(forest, keys, rows, ranks, caps, sets)

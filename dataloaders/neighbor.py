@@ -7,12 +7,13 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from pydantic import Field
 
+from gtrain.arrays import Array
 from gtrain.dataloaders.sampler import Sample, Sampler, Task, expand, filled, settled
 from gtrain.errors import InputError, unknown
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
 from gtrain.graph.hops import first_from, hop_block
-from gtrain.kernels.jit import Array, kernel
+from gtrain.kernels.jit import kernel
 from gtrain.kernels.random import below, draw_seed
 from gtrain.settings import Count
 

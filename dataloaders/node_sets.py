@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.dataloaders.cache import Arrays, cached, padded, views
 from gtrain.dataloaders.order import Distances, Order, RoundTrip, tour, weighted
 from gtrain.dataloaders.sampler import Sample, Sampler, Task
 from gtrain.graph.graph import Graph
-from gtrain.graph.pieces import joined
 from gtrain.graph.subgraph import Subgraph, induce
-from gtrain.kernels.jit import NO_INDEX, Array
+from gtrain.kernels.jit import NO_INDEX
+from gtrain.memory import limit
+from gtrain.memory.chunks import joined
 from gtrain.settings import import_path
 
 # A block that is kept also keeps its matrices and their transposes, and so grows in the first epoch.
@@ -84,7 +85,7 @@ class NodeSetSampler(Sampler):
 
         subgraphs = _unpacked(cached(key, make))
         kept = _KEPT_BYTES_AN_EDGE * task.hops * sum(len(subgraph.indices) for subgraph in subgraphs)
-        keep = kept <= _MOST_KEPT_BYTES and memory.fits(_ROOM_TO_KEEP * kept)
+        keep = kept <= _MOST_KEPT_BYTES and limit.fits(_ROOM_TO_KEEP * kept)
         return [FixedBatch(s.outputs, Sample(s.blocks(graph)) if keep else s) for s in subgraphs]
 
 

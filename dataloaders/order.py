@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
-from gtrain.kernels.jit import Array
 
 Order = Literal["random", "tour", "weighted"]
 _MOST_SWEEPS = 8

@@ -12,15 +12,16 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.dataloaders.cache import Arrays, cached
 from gtrain.dataloaders.feed import in_order
 from gtrain.dataloaders.sampler import Task
 from gtrain.graph.graph import Graph
-from gtrain.graph.pieces import converted, joined
 from gtrain.graph.subgraph import distinct, enlarged
-from gtrain.kernels.jit import NO_VALUES, Array, kernel
+from gtrain.kernels.jit import NO_VALUES, kernel
 from gtrain.kernels.sparse import SparseMatrix
+from gtrain.memory import limit
+from gtrain.memory.chunks import converted, joined
 
 # Within these bounds a push always loses mass in float32, so pushing ends.
 Restart = Annotated[float, Field(ge=1e-3, lt=1)]
@@ -61,7 +62,7 @@ def _jobs(
     """Yield what `_rank` gives for one stretch of rows after another, on as many threads as have room."""
     count, tops, local = graph.num_nodes, tops.astype(np.int64), threading.local()
     csr = graph.indptr, graph.indices, NO_VALUES if graph.plain_weights is None else graph.plain_weights
-    memory.need((_BYTES_A_NODE + 4) * count, "PageRank")
+    limit.need((_BYTES_A_NODE + 4) * count, "PageRank")
     # At most 1, a start node's residual: a node is then due exactly while it is at or over its limit.
     limits = np.minimum(eps * np.maximum(np.diff(graph.indptr), 1), 1).astype(np.float32)
 
@@ -71,7 +72,7 @@ def _jobs(
         return _rank(csr, limits, indptr[first : stop + 1], nodes, tops[first:stop], restart, local.scratch)
 
     cuts = distinct(np.append(np.searchsorted(indptr, range(0, len(nodes), _STARTS_A_JOB)), len(tops)))
-    threads = max(1, min(torch.get_num_threads(), memory.room() // (2 * _BYTES_A_NODE * count)))
+    threads = max(1, min(torch.get_num_threads(), limit.room() // (2 * _BYTES_A_NODE * count)))
     # Python's threads rather than torch's, which do not survive a fork.
     yield from in_order(lambda stretch: job(*stretch), pairwise(cuts), threads)
 

@@ -8,13 +8,13 @@ grown from the same groups.
 import numpy as np
 import scipy.sparse
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.dataloaders.cache import Arrays, cached, has_metis
 from gtrain.dataloaders.coarsening import both_ways, coarsened, propagate
 from gtrain.dataloaders.growing import grow_parts
 from gtrain.dataloaders.sampler import Task
 from gtrain.graph.graph import Graph
-from gtrain.kernels.jit import Array
+from gtrain.memory import limit
 
 _SLACK = 1.1  # how far above the average a part may grow by taking nodes from its neighbours
 _BYTES_A_NODE = 64  # at most: where every node is a group of its own
@@ -27,7 +27,7 @@ def task_parts(task: Task, parts: int, output_weight: int = 1) -> list[Array]:
     def make() -> Arrays:
         graph = task.graph
         for_metis = min(_METIS_BYTES_AN_EDGE * graph.num_edges, _MOST_METIS_BYTES)
-        memory.need(_BYTES_A_NODE * graph.num_nodes + for_metis, "Partitioning the graph")
+        limit.need(_BYTES_A_NODE * graph.num_nodes + for_metis, "Partitioning the graph")
         weights = np.ones(graph.num_nodes, np.int32)
         weights[task.nodes] = output_weight
         return dict(zip(("nodes", "cuts"), grouped(partition(graph, parts, weights)), strict=True))

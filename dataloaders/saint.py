@@ -7,13 +7,14 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.dataloaders.cache import Arrays, cached
 from gtrain.dataloaders.sampler import Sample, Sampler, Task, filled, is_asked, refuse_unused, settled, share
 from gtrain.graph.graph import Graph
 from gtrain.graph.subgraph import Subgraph, distinct, induce
-from gtrain.kernels.jit import Array, kernel
+from gtrain.kernels.jit import kernel
 from gtrain.kernels.random import below, draw_seed
+from gtrain.memory import limit, spill
 from gtrain.settings import Count
 
 _COVERAGE = 50
@@ -118,8 +119,8 @@ class SaintSampler(Sampler):
         Counts start at 1, for the batch in which a weight is used. That keeps it finite and nearly unbiased.
         """
         graph, rng = task.graph, np.random.default_rng(0)
-        memory.need(_BYTES_A_NODE * graph.num_nodes, "GraphSAINT's pre-sampling")
-        of_nodes, of_edges = np.ones(graph.num_nodes, np.float32), memory.zeros(graph.num_edges, np.float32)
+        limit.need(_BYTES_A_NODE * graph.num_nodes, "GraphSAINT's pre-sampling")
+        of_nodes, of_edges = np.ones(graph.num_nodes, np.float32), spill.zeros(graph.num_edges, np.float32)
         of_edges.fill(1)
         batches = self._batches_to_cover(task, settled(self.coverage))
         for _ in range(batches):
@@ -140,7 +141,7 @@ class SaintSampler(Sampler):
 def _chances(task: Task) -> Array:
     def make() -> Array:
         _add_up_chances(
-            task.graph.indptr, task.graph.indices, sums := memory.zeros(task.graph.num_nodes, float)
+            task.graph.indptr, task.graph.indices, sums := spill.zeros(task.graph.num_nodes, float)
         )
         return sums
 

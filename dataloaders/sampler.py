@@ -6,12 +6,12 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph, select_nodes
 from gtrain.graph.hops import thinned_block
 from gtrain.graph.subgraph import distinct, induce
-from gtrain.kernels.jit import Array
 from gtrain.kernels.sparse import entry_rows, row_entries
 from gtrain.settings import Settings
 

@@ -6,12 +6,12 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
+from gtrain.arrays import Array
 from gtrain.dataloaders.neighbor import Fanouts, drawn_starts, pick_uniformly
 from gtrain.dataloaders.pagerank import EPS, RESTART, TOP, Restart, Tolerance, rows_for, task_pagerank
 from gtrain.dataloaders.sampler import Sample, Sampler, Task, filled, refuse_unused, settled
 from gtrain.graph.graph import Graph
 from gtrain.graph.subgraph import distinct, induce_each
-from gtrain.kernels.jit import Array
 from gtrain.kernels.random import draw_seed
 from gtrain.kernels.sparse import SparseMatrix, entry_rows
 from gtrain.settings import Count

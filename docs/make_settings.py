@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic.fields import FieldInfo
 
 from gtrain.dataloaders.registry import SAMPLERS
-from gtrain.experiments.config import RunConfig
+from gtrain.runs.config import RunConfig
 from gtrain.settings import Settings
 
 PAGE = Path(__file__).with_name("settings.md")

@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gtrain.errors import InputError
-    from gtrain.experiments.run import train
-    from gtrain.experiments.saved import load_run
     from gtrain.graph.graph import Graph
-    from gtrain.inference.chunked import chunked_pass
+    from gtrain.inference.layerwise import chunked_pass
     from gtrain.readers.load import load_graph
+    from gtrain.runs.saved import load_run
+    from gtrain.runs.train import train
     from gtrain.training.callbacks import Callback
     from gtrain.training.trainer import Trainer
 
@@ -23,10 +23,10 @@ _HOMES = {
     "Graph": "graph.graph",
     "InputError": "errors",
     "Trainer": "training.trainer",
-    "chunked_pass": "inference.chunked",
+    "chunked_pass": "inference.layerwise",
     "load_graph": "readers.load",
-    "load_run": "experiments.saved",
-    "train": "experiments.run",
+    "load_run": "runs.saved",
+    "train": "runs.train",
 }
 
 
@@ -34,7 +34,7 @@ def __getattr__(name: str) -> "Any":
     if name not in _HOMES:
         raise AttributeError(f"module 'gtrain' has no attribute {name!r}")
     if name != "InputError":
-        import_module("gtrain.limits").prepare()
+        import_module("gtrain.memory.system").prepare()
     return getattr(import_module(f"gtrain.{_HOMES[name]}"), name)
 
 

@@ -1,5 +1,5 @@
 """Layers, input encoders and the network that stacks them."""
 
-from gtrain.models.network import build_model
+from gtrain.models.stack import build_model
 
 __all__ = ["build_model"]

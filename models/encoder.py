@@ -6,16 +6,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gtrain.arrays import Array
 from gtrain.graph.batch import Inputs, TypeInputs
 from gtrain.graph.block import row_shares
 from gtrain.graph.graph import Graph
 from gtrain.graph.tensor_batch import CPU, TensorInputs, TensorTypeInputs
-from gtrain.kernels import backend, tensor_matrix, transfer
-from gtrain.kernels.jit import Array
+from gtrain.kernels import backend, tensor_matrix
 from gtrain.kernels.linear import linear
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 from gtrain.kernels.tensor_matrix import TensorMatrix
+from gtrain.memory import transfer
 from gtrain.models.config import ModelConfig
 from gtrain.models.label_inputs import LabelColumns, training_features
 from gtrain.models.layer import glorot, zeros

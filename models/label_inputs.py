@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gtrain.arrays import Array
 from gtrain.graph.batch import Batch, Inputs
 from gtrain.graph.device_graph import is_known
 from gtrain.graph.graph import Graph
 from gtrain.graph.tensor_batch import TensorBatch
 from gtrain.kernels.draw import bits
-from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix, indptr_of
 

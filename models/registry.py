@@ -3,13 +3,13 @@
 from typing import Any
 
 from gtrain.errors import unknown
-from gtrain.models.foreign import Foreign
 from gtrain.models.gat import Gat, Rgat
 from gtrain.models.gcn import Gcn
 from gtrain.models.layer import Layer
 from gtrain.models.mlp import Mlp
 from gtrain.models.rgcn import Rgcn
 from gtrain.models.sage import Sage
+from gtrain.models.user import Foreign
 
 LAYERS: dict[str, type[Layer]] = {
     "gcn": Gcn,

@@ -10,7 +10,7 @@ from gtrain.graph.tensor_block import AnyBlock
 from gtrain.kernels.aggregate import aggregate
 from gtrain.kernels.linear import add_bias, segment_linear
 from gtrain.kernels.rows import Rows
-from gtrain.kernels.transfer import send
+from gtrain.memory.transfer import send
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 
 

@@ -5,7 +5,7 @@ import scipy.sparse
 import torch
 
 from gtrain import load_graph
-from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
 
 
 def _ends(rng, count, edges):

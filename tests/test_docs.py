@@ -12,8 +12,8 @@ from types import ModuleType
 
 import pytest
 
-from gtrain.experiments.config import RunConfig
 from gtrain.experiments.runner import jobs, plan, schedule
+from gtrain.runs.config import RunConfig
 from gtrain.training.callbacks import Hooks
 from tests.examples import data
 from tests.examples.pages import PAGES, ROOT, examples

@@ -7,8 +7,9 @@ import sys
 import numpy as np
 import pytest
 
-from gtrain import InputError, limits, memory
+from gtrain import InputError
 from gtrain.graph.mapped import open_npy
+from gtrain.memory import limit, spill, system
 from tests.experiments import commands
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
@@ -37,11 +38,11 @@ def test_the_lowest_limit_of_the_groups_above_the_process_holds(name, tmp_path, 
     (tmp_path / "cgroup").write_text(memberships + "\n")
     (tmp_path / "mountinfo").write_text(f"40 36 0:36 {root} {tmp_path}/c\\040groups rw shared:9 - {system}\n")
     (tmp_path / "status").write_text("RssAnon:\t  512000 kB\n")
-    monkeypatch.setattr(limits, "PROCESS", tmp_path)
-    assert (memory.capacity(), memory.capacity(sharers=2), memory.room()) == (700 * MIB, 350 * MIB, 200 * MIB)
-    assert not memory.zeros(150 * MIB, np.uint8).flags.owndata
+    monkeypatch.setattr(system, "PROCESS", tmp_path)
+    assert (limit.capacity(), limit.capacity(sharers=2), limit.room()) == (700 * MIB, 350 * MIB, 200 * MIB)
+    assert not spill.zeros(150 * MIB, np.uint8).flags.owndata
     with pytest.raises(InputError, match=r"c groups.*leaves 700MiB"):
-        memory.need(300 * MIB, "It")
+        limit.need(300 * MIB, "It")
 
 
 def limited(flag, size, *arguments):
@@ -80,7 +81,7 @@ def test_an_array_past_a_ulimit_goes_to_disk_or_is_refused(flag, printed, monkey
 
 def test_a_file_too_large_to_map_under_ulimit_d_still_opens(tmp_path, monkeypatch):
     np.save(tmp_path / "x.npy", saved := np.arange(MIB))
-    monkeypatch.setattr(limits, "ulimits", lambda: {"-d": limits.status("VmData")})
+    monkeypatch.setattr(system, "ulimits", lambda: {"-d": system.status("VmData")})
     monkeypatch.delattr("gtrain.graph.mapped._map")
     assert np.array_equal(open_npy(tmp_path / "x.npy"), saved)
 
@@ -99,6 +100,6 @@ def test_running_out_of_memory_names_the_limit(error, monkeypatch):
         raise error
 
     monkeypatch.setattr("gtrain.cli.main.app", fail)
-    monkeypatch.setattr(limits, "ulimits", lambda: {"-v": 4000 << 10})
+    monkeypatch.setattr(system, "ulimits", lambda: {"-v": 4000 << 10})
     status, printed = commands.gtrain("train")
     assert status == 1 and "Memory ran out under ulimit -v 4000" in printed

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gtrain import InputError, memory
-from gtrain.graph import shelf
+from gtrain import InputError
+from gtrain.memory import arena, limit, spill
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="private memory is read from /proc")
 MIB = 1 << 20
@@ -15,32 +15,32 @@ MIB = 1 << 20
 
 def test_an_array_past_the_bound_takes_no_private_memory_and_leaves_no_file(tmp_path, monkeypatch):
     monkeypatch.setenv("GTRAIN_SCRATCH", str(tmp_path))
-    before = memory.used()
-    with memory.bounded(before + 8 * MIB):
-        array = memory.zeros((64, MIB), np.uint8)
+    before = limit.used()
+    with limit.bounded(before + 8 * MIB):
+        array = spill.zeros((64, MIB), np.uint8)
     assert not array.any()
     array[:] = 3
-    assert array.sum() == 3 * 64 * MIB and memory.used() - before < 16 * MIB
+    assert array.sum() == 3 * 64 * MIB and limit.used() - before < 16 * MIB
     assert not list(tmp_path.iterdir())
 
 
 def test_an_array_that_fits_stays_in_memory():
-    assert memory.zeros(4 * MIB, np.uint8).flags.owndata
+    assert spill.zeros(4 * MIB, np.uint8).flags.owndata
 
 
 def test_the_lowest_bound_holds_until_it_is_left():
-    with memory.bounded(5 * MIB):
-        with memory.bounded(None), memory.bounded(9 * MIB):
-            assert memory.bound() == 5 * MIB
-        assert memory.room() < 0
-    assert memory.bound() is None
+    with limit.bounded(5 * MIB):
+        with limit.bounded(None), limit.bounded(9 * MIB):
+            assert limit.bound() == 5 * MIB
+        assert limit.room() < 0
+    assert limit.bound() is None
 
 
 def test_too_little_disk_is_refused_with_the_amount(tmp_path, monkeypatch):
     monkeypatch.setenv("GTRAIN_SCRATCH", str(tmp_path))
     needed = shutil.disk_usage(tmp_path).total // MIB + 1
     with pytest.raises(InputError, match=f"needs {needed:,}MiB in {tmp_path}.*GTRAIN_SCRATCH"):
-        memory.on_disk((needed, MIB), np.uint8)
+        spill.on_disk((needed, MIB), np.uint8)
 
 
 def test_a_scratch_folder_in_memory_is_refused(monkeypatch):
@@ -48,21 +48,21 @@ def test_a_scratch_folder_in_memory_is_refused(monkeypatch):
         pytest.skip("no tmpfs is at hand")
     monkeypatch.setenv("GTRAIN_SCRATCH", "/dev/shm")
     with pytest.raises(InputError, match="held in memory"):
-        memory.on_disk((MIB,), np.uint8)
+        spill.on_disk((MIB,), np.uint8)
 
 
 @pytest.mark.parametrize("trouble", ["held in memory", "full"])
 def test_without_a_bound_what_has_room_in_memory_needs_no_scratch_disk(trouble, tmp_path, monkeypatch):
     monkeypatch.setenv("GTRAIN_SCRATCH", str(tmp_path))
-    monkeypatch.setattr(memory, "used", lambda: 500 * MIB)
-    monkeypatch.setattr(memory, "capacity", lambda: 720 * MIB)
-    assert not memory.fits(120 * MIB)
-    monkeypatch.setattr(memory, "is_held_in_memory", lambda _: trouble == "held in memory")
+    monkeypatch.setattr(limit, "used", lambda: 500 * MIB)
+    monkeypatch.setattr(limit, "capacity", lambda: 720 * MIB)
+    assert not limit.fits(120 * MIB)
+    monkeypatch.setattr(limit, "is_held_in_memory", lambda _: trouble == "held in memory")
     monkeypatch.setattr(
         shutil, "disk_usage", lambda _: SimpleNamespace(free=MIB if trouble == "full" else 1e12)
     )
-    assert memory.fits(120 * MIB) and shelf.zeros(2 * MIB, np.uint8).size == 2 * MIB
+    assert limit.fits(120 * MIB) and arena.zeros(2 * MIB, np.uint8).size == 2 * MIB
     with pytest.raises(InputError, match="GTRAIN_SCRATCH"):
-        memory.zeros(200 * MIB, np.uint8)
-    with memory.bounded(720 * MIB):
-        assert not memory.fits(120 * MIB)
+        spill.zeros(200 * MIB, np.uint8)
+    with limit.bounded(720 * MIB):
+        assert not limit.fits(120 * MIB)

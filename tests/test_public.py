@@ -21,14 +21,14 @@ import gtrain.models
 from gtrain.cli.main import app
 from gtrain.dataloaders import BackgroundGenerator, Loader, Sampler
 from gtrain.dataloaders.registry import SAMPLERS
-from gtrain.experiments.config import RunConfig
-from gtrain.experiments.recipes import find_recipe, recipe_names
 from gtrain.experiments.runner import spec
 from gtrain.experiments.tuning.space import Range
 from gtrain.models.registry import LAYERS
 from gtrain.readers import arrays, named
 from gtrain.readers.summary import summarise
 from gtrain.readers.tables import layout
+from gtrain.runs.config import RunConfig
+from gtrain.runs.recipes import find_recipe, recipe_names
 from gtrain.settings import Settings, flat
 from gtrain.training.callbacks import HOOKS
 from gtrain.training.config import Group

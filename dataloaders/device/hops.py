@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gtrain.arrays import Array
 from gtrain.dataloaders.cluster import ClusterSampler
 from gtrain.dataloaders.full import FullSampler
 from gtrain.dataloaders.labor import LaborSampler
@@ -15,7 +16,6 @@ from gtrain.dataloaders.neighbor import NeighborSampler
 from gtrain.dataloaders.sampler import Sampler, Task
 from gtrain.graph.device_graph import DeviceGraph
 from gtrain.kernels import draw
-from gtrain.kernels.jit import Array
 from gtrain.kernels.tensor_matrix import Sizer, compacted, entry_rows, pointers, row_ranges
 
 _MOST_DRAWN = 64  # from one run of edges: the draw's work grows with the square

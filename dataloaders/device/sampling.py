@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gtrain.arrays import Array
 from gtrain.dataloaders.device.hops import hop_of
 from gtrain.dataloaders.feed import Job
 from gtrain.dataloaders.node_sets import NodeSet
@@ -17,10 +18,11 @@ from gtrain.graph.batch import Batch
 from gtrain.graph.device_graph import DeviceGraph, is_known, labels_at
 from gtrain.graph.tensor_batch import TensorBatch, labels_of
 from gtrain.graph.tensor_block import TensorBlock
-from gtrain.kernels import capture, streams, transfer
-from gtrain.kernels.jit import NO_INDEX, Array
+from gtrain.kernels import capture
+from gtrain.kernels.jit import NO_INDEX
 from gtrain.kernels.random import draw_seed
 from gtrain.kernels.tensor_matrix import Sizer, exact
+from gtrain.memory import streams, transfer
 
 _FIRST_SLACK, _LATER_SLACK = 1.06, 1.2  # of a capacity over the batch that set it
 _ROUNDING = 8

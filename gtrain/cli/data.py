@@ -31,9 +31,9 @@ def import_command(
     data, options, limit = _split(arguments, common.table_flags(nodes, edges, id_column, label))
     from gtrain.cli import console
     from gtrain.graph.store import check_free, write_store
-    from gtrain.memory import bounded
+    from gtrain.memory.limit import bounded
+    from gtrain.readers.align import load_like
     from gtrain.readers.config import LabelsOptional
-    from gtrain.readers.like import load_like
     from gtrain.readers.load import load
     from gtrain.readers.schema import Schema
 
@@ -47,7 +47,7 @@ def import_command(
                     "yellow",
                 )
         else:
-            from gtrain.experiments.run_files import check_schema
+            from gtrain.runs.run_files import check_schema
 
             check_schema(like.expanduser())
             graph, fallbacks, _ = load_like(Schema.load(like.expanduser()), data, **options)
@@ -74,7 +74,7 @@ def inspect_command(
     data, options, limit = _split(arguments, common.table_flags(nodes, edges, id_column, label))
     from gtrain.cli.summary import collected_warnings, print_summary
     from gtrain.graph.store import verify_store
-    from gtrain.memory import bounded
+    from gtrain.memory.limit import bounded
     from gtrain.readers.config import LabelsOptional
     from gtrain.readers.load import load
     from gtrain.readers.summary import summarise

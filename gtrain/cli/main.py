@@ -10,12 +10,13 @@ try:
 
         import typer
 
-        from gtrain import launch, limits
         from gtrain.cli.data import import_command, inspect_command
         from gtrain.cli.experiments import run_command, tune_command
         from gtrain.cli.results import evaluate_command, predict_command, report_command
         from gtrain.cli.train import train_command
+        from gtrain.distributed import launch
         from gtrain.errors import InputError
+        from gtrain.memory import system
 except KeyboardInterrupt:
     raise SystemExit(130) from None
 
@@ -42,7 +43,7 @@ def _start(context: typer.Context) -> None:
     from gtrain.cli.console import show_log
 
     show_log()
-    limits.prepare()
+    system.prepare()
     rank, size = launch.place()
     if size > 1 and (command := context.invoked_subcommand) != "train":
         raise InputError(f"gtrain {command} runs in one process, not {size}. Start it without a launcher.")
@@ -58,7 +59,7 @@ def main() -> None:
         _fail(error, BAD_INPUT)
     except Exception as error:
         if isinstance(error, MemoryError) or any(words in str(error) for words in _NO_MEMORY):
-            named = " and ".join(map(limits.name_of, limits.ulimits()))
+            named = " and ".join(map(system.name_of, system.ulimits()))
             error.add_note(f"Memory ran out under {named}. Raise that limit." if named else "Memory ran out.")
         elif not isinstance(error, FloatingPointError | OSError):
             raise

@@ -48,7 +48,7 @@ def predict_command(
     """
     data, settings = _request(arguments, common.table_flags(nodes, edges, id_column, None))
     from gtrain.cli import console
-    from gtrain.experiments.saved import load_run
+    from gtrain.runs.saved import load_run
 
     table = load_run(run).predict(
         data,
@@ -77,7 +77,7 @@ def evaluate_command(
     """Score the labelled nodes of DATA that the run did not train on, by default in its own data."""
     data, settings = _request(arguments, common.table_flags(nodes, edges, id_column, label))
     from gtrain.cli.scores import print_scores
-    from gtrain.experiments.saved import load_run
+    from gtrain.runs.saved import load_run
 
     scores = load_run(run).evaluate(data, ids=_listed(ids), same_nodes=same_nodes, **settings)
     if as_json:
@@ -89,15 +89,14 @@ def evaluate_command(
 def report_command(run: RunFolder) -> None:
     """Write RUN/report.html again, from the run folder alone."""
     from gtrain.cli import console
-    from gtrain.experiments.report import write_report
-    from gtrain.experiments.run_files import find_run
+    from gtrain.runs.run_files import find_run, write_report
 
     console.out.print(console.plain(f"The report is in {write_report(find_run(run))}"), soft_wrap=True)
 
 
 def _request(arguments: list[str] | None, flags: dict[str, str]) -> tuple[str | None, dict[str, Any]]:
     data, settings = common.split_arguments(arguments)
-    from gtrain.experiments.config import merge, parse
+    from gtrain.runs.config import merge, parse
 
     table = merge(settings, flags)
     parse(table)  # a key such as `out` would otherwise collide with an argument

@@ -7,8 +7,8 @@ from rich import box
 from rich.table import Table
 
 from gtrain.cli.console import out, plain
-from gtrain.experiments.markup import shortened
-from gtrain.experiments.score_rows import main_group, score_rows, score_titles, smoothed
+from gtrain.report.markup import shortened
+from gtrain.report.score_rows import main_group, score_rows, score_titles, smoothed
 
 _CLASSES_IN_FULL, _WORST_CLASSES = 10, 5
 _LONGEST_NAME = 36

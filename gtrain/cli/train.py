@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gtrain import launch
 from gtrain.cli import common
+from gtrain.distributed import launch
 
 
 def train_command(
@@ -33,9 +33,9 @@ def train_command(
     from gtrain.cli import console
     from gtrain.cli.progress import ConsoleProgress
     from gtrain.cli.scores import print_scores
-    from gtrain.experiments.config import merge, parse
-    from gtrain.experiments.run import train
-    from gtrain.experiments.run_files import is_run
+    from gtrain.runs.config import merge, parse
+    from gtrain.runs.run_files import is_run
+    from gtrain.runs.train import train
 
     if resume and out is None and data and is_run(Path(data)):  # gtrain train RUN --resume
         out, data = Path(data), None

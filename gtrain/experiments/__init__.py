@@ -1,1 +1,1 @@
-"""One run, from settings to a run folder."""
+"""Many runs at once: the runner of experiments, and the search for settings."""

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from gtrain.errors import InputError
-from gtrain.experiments.config import RunConfig, parse
-from gtrain.experiments.locating import exists
 from gtrain.models.registry import find_layer
 from gtrain.readers import digits
 from gtrain.readers.named import is_name
+from gtrain.runs.config import RunConfig, parse
+from gtrain.runs.locating import exists
 from gtrain.settings import import_object
 from gtrain.training.hardware import find_device
 

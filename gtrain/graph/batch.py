@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from gtrain.arrays import Array
+from gtrain.graph import pyg
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
-from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 
 
@@ -105,6 +106,4 @@ class Batch:
 
         The first `batch_size` nodes (of the target type) are the output nodes. Only they have a `y`.
         """
-        from gtrain.graph.batch_to_pyg import convert  # PyG takes seconds to import
-
-        return convert(self)
+        return pyg.from_batch(self)

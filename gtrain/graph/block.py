@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
 from gtrain.kernels.attention import AttentionEdges
-from gtrain.kernels.jit import NO_INDEX, NO_VALUES, Array, kernel
+from gtrain.kernels.jit import NO_INDEX, NO_VALUES, kernel
 from gtrain.kernels.sparse import SparseMatrix, entry_rows
 
 Normalisation = Literal["symmetric", "random_walk", "none"]

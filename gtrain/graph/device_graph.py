@@ -6,14 +6,14 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
 from gtrain.graph.tensor_batch import TensorInputs, TensorTypeInputs
 from gtrain.graph.tensor_block import TensorBlock
-from gtrain.kernels import resident
-from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 from gtrain.kernels.tensor_matrix import Sizer, TensorMatrix, compacted, entry_rows, ranges, row_ranges
+from gtrain.memory import resident
 
 _SPARE = 1024  # places of the numbering's table that padding is spread over, so that its atomics do not queue
 

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
-from gtrain.graph.pieces import pieces
-from gtrain.kernels import resident, transfer
-from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
+from gtrain.memory import resident, transfer
+from gtrain.memory.chunks import pieces
 
 
 class FeatureCache:

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.errors import InputError, unknown
-from gtrain.graph.arrays import to_numpy
-from gtrain.graph.pieces import accumulate, kept
-from gtrain.kernels.jit import NO_VALUES, Array, kernel
+from gtrain.graph import pyg
+from gtrain.graph.build.arrays import to_numpy
+from gtrain.kernels.jit import NO_VALUES, kernel
 from gtrain.kernels.rows import Rows
+from gtrain.memory import spill
+from gtrain.memory.chunks import accumulate, kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,15 +114,15 @@ class Graph:
         """Edge weights for layers that ignore relations: parallel edges share one neighbour's weight."""
         if self.edge_relations is None:
             return self.edge_weights
-        shares = memory.zeros(self.num_edges, np.float32)
-        _share(self.indptr, self.indices, memory.zeros(self.num_nodes, np.int32), shares)
+        shares = spill.zeros(self.num_edges, np.float32)
+        _share(self.indptr, self.indices, spill.zeros(self.num_nodes, np.int32), shares)
         return shares if self.edge_weights is None else np.multiply(shares, self.edge_weights, out=shares)
 
     @cached_property
     def loop_degrees(self) -> tuple[Array, Array]:
         """Weighted in- and out-degrees, with exactly one self-loop of weight 1 at each node."""
         weights = NO_VALUES if self.plain_weights is None else self.plain_weights
-        incoming, outgoing = (memory.zeros(self.num_nodes, np.float64) for _ in range(2))
+        incoming, outgoing = (spill.zeros(self.num_nodes, np.float64) for _ in range(2))
         incoming[:] = outgoing[:] = 1
         _add_degrees(self.indptr, self.indices, weights, incoming, outgoing)
         return incoming, outgoing
@@ -143,15 +145,13 @@ class Graph:
 
     def to_pyg(self) -> Any:
         """Return a PyG `Data`, or for a typed graph `HeteroData`, with the edges that gtrain added."""
-        from gtrain.graph.export import to_pyg
-
-        return to_pyg(self)
+        return pyg.from_graph(self)
 
     def keep_edges(self, keep: Array) -> "Graph":
         """Return the same nodes with the edges where `keep` is true."""
         if keep.shape != self.indices.shape or keep.dtype != bool:
             raise InputError(f"Give a boolean for each of the {self.num_edges:,} edges.")
-        indptr = memory.zeros(self.num_nodes + 1, np.int64)
+        indptr = spill.zeros(self.num_nodes + 1, np.int64)
         _count_kept(self.indptr, keep, indptr[1:])
         accumulate(indptr)
         return replace(
@@ -166,7 +166,7 @@ class Graph:
         """Return the graph for inductive training: no edge touches a validation or test node."""
         seen = np.ones(self.num_nodes, bool)
         seen[self.splits["val"]] = seen[self.splits["test"]] = False
-        _mark_between(self.indptr, self.indices, seen, keep := memory.zeros(self.num_edges, bool))
+        _mark_between(self.indptr, self.indices, seen, keep := spill.zeros(self.num_edges, bool))
         return self.keep_edges(keep)
 
 

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
-from gtrain.kernels.jit import Array, kernel
+from gtrain.kernels.jit import kernel
+from gtrain.memory import spill
 
 
 class Homophily(NamedTuple):
@@ -19,7 +20,7 @@ def homophily(graph: Graph, among: Array | None = None) -> Homophily | None:
     """Measure the edges between the labelled nodes `among` these, or all. No other label is read."""
     if graph.multi_label:
         return None
-    labels, ends = memory.zeros(graph.num_nodes, np.int32), np.zeros(len(graph.classes), np.int64)
+    labels, ends = spill.zeros(graph.num_nodes, np.int32), np.zeros(len(graph.classes), np.int64)
     labels[:] = -1
     nodes = slice(graph.target.count) if among is None else among
     labels[nodes] = graph.labels[nodes]

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
 from gtrain.kernels.floats import prefetch
-from gtrain.kernels.jit import NO_INDEX, Array, kernel
+from gtrain.kernels.jit import NO_INDEX, kernel
 from gtrain.kernels.sparse import row_entries
 
 _LOOK_AHEAD = 64  # edges

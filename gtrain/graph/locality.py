@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
-from gtrain.kernels.jit import Array, kernel
+from gtrain.kernels.jit import kernel
 from gtrain.kernels.threads import over_rows
 
 _CACHE_BYTES = 24 << 20  # a smaller table is read as fast in any order

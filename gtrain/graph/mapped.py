@@ -15,12 +15,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from gtrain import limits, memory
+from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.files import check_format, damaged, replacing, write_text
 from gtrain.graph.ids import Ids
-from gtrain.graph.pieces import pieces, pieces_of
-from gtrain.kernels.jit import Array
+from gtrain.memory import limit, spill, system
+from gtrain.memory.chunks import pieces, pieces_of
 
 # Without this flag, Linux refuses a private map that is larger than memory. Python names it from 3.13 on.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
@@ -55,10 +55,10 @@ def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]
 
 def _contents(stream: io.BufferedReader, file: Path) -> Any:
     size = os.fstat(stream.fileno()).st_size
-    memory.check_mapping(size, str(file))
-    if "-d" not in limits.ulimits() or memory.fits(size):
+    limit.check_mapping(size, str(file))
+    if "-d" not in system.ulimits() or limit.fits(size):
         return _map(stream.fileno())
-    copy = memory.on_disk((size,), np.uint8)  # `ulimit -d` counts a private map, but not a shared one
+    copy = spill.on_disk((size,), np.uint8)  # `ulimit -d` counts a private map, but not a shared one
     stream.seek(0)
     stream.readinto(copy.data)
     return copy

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gtrain.arrays import Array
 from gtrain.graph import block as host
 from gtrain.graph.tensor_block import AnyBlock, TensorBlock
-from gtrain.kernels import resident, sparse
-from gtrain.kernels.jit import Array
+from gtrain.kernels import sparse
 from gtrain.kernels.sparse import Matrix, SparseMatrix
 from gtrain.kernels.tensor_matrix import (
     TensorMatrix,
@@ -20,6 +20,7 @@ from gtrain.kernels.tensor_matrix import (
     row_shares,
     with_leading,
 )
+from gtrain.memory import resident
 
 _TILES = (16, 32, 64, 128, 256, 512)  # rows that one product takes
 

@@ -14,18 +14,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.files import damaged, json_checksum
 from gtrain.graph import mapped
-from gtrain.graph.arrays import to_features
-from gtrain.graph.build import Nodes, RawGraph
+from gtrain.graph.build.arrays import to_features
+from gtrain.graph.build.raw import Nodes, RawGraph
+from gtrain.graph.build.splits import SPLITS
 from gtrain.graph.graph import Graph, NodeType, Relation
 from gtrain.graph.ids import Ids
-from gtrain.graph.splits import SPLITS
-from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
+from gtrain.memory import scratch
 
 FORMAT, MANIFEST = 2, "store.json"
 _WAY_OUT = "Free some space, or give another --out."
@@ -50,14 +50,14 @@ def check_room_for(raw: RawGraph, folder: Path, *, directed: bool) -> None:
     weighted, typed = any(e.weight is not None for e in raw.edges), len(raw.nodes) + len(raw.edges) > 2
     given = sum(np.size(e.src) for e in raw.edges) * 4 * (1 + weighted + typed)
     if fixed + given > shutil.disk_usage(above := _existing(folder.resolve())).free:
-        memory.check_disk(above, fixed + given * (1 if directed else 2), "The store", _WAY_OUT)
+        scratch.check_disk(above, fixed + given * (1 if directed else 2), "The store", _WAY_OUT)
 
 
 def write_store(graph: Graph, folder: Path, way_out: str = _WAY_OUT) -> None:
     """The store appears whole or not at all."""
     check_free(folder := folder.resolve())
     arrays, above = dict(_arrays(graph)), _existing(folder.parent)
-    memory.check_disk(above, sum(array.nbytes for array in arrays.values()), "The store", way_out)
+    scratch.check_disk(above, sum(array.nbytes for array in arrays.values()), "The store", way_out)
     try:
         aside = Path(tempfile.mkdtemp(".partial", f".{folder.name}.", above))
     except OSError as error:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
 from gtrain.graph.hops import first_from, node_scratch
-from gtrain.kernels.jit import NO_INDEX, Array, kernel
+from gtrain.kernels.jit import NO_INDEX, kernel
 from gtrain.kernels.sparse import row_entries
 
 _OUTSIDE, _UNREACHED = -1, -2

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gtrain.arrays import Array
 from gtrain.graph.batch import Batch, Inputs, TypeInputs
 from gtrain.graph.feature_cache import FeatureCache
 from gtrain.graph.graph import Graph
 from gtrain.graph.tensor_block import AnyBlock
-from gtrain.kernels import resident, transfer
-from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
-from gtrain.kernels.transfer import as_tensor
+from gtrain.memory import resident, transfer
+from gtrain.memory.transfer import as_tensor
 
 CPU = torch.device("cpu")
 _training_labels: WeakKeyDictionary[Graph, Array] = WeakKeyDictionary()

@@ -10,10 +10,10 @@ from torch.nn import functional
 
 from gtrain.graph.block import Block, Normalisation
 from gtrain.graph.graph import Graph
-from gtrain.kernels import resident
 from gtrain.kernels.attention import AttentionEdges
 from gtrain.kernels.tensor_matrix import TensorMatrix, entry_rows, row_shares, with_leading
-from gtrain.kernels.transfer import as_tensor
+from gtrain.memory import resident
+from gtrain.memory.transfer import as_tensor
 
 
 @dataclass(frozen=True, eq=False)

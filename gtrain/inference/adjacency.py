@@ -7,17 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
 from gtrain.graph.locality import order_if_it_pays, places_of
-from gtrain.graph.pieces import row_pieces
-from gtrain.inference import tables
 from gtrain.inference.blocks import running_edges
-from gtrain.kernels import resident
 from gtrain.kernels.floats import prefetch
-from gtrain.kernels.jit import NO_VALUES, Array, kernel
+from gtrain.kernels.jit import NO_VALUES, kernel
 from gtrain.kernels.row_sum import LANES, row_sum
 from gtrain.kernels.threads import over_rows
+from gtrain.memory import resident, spill, tables
+from gtrain.memory.chunks import row_pieces
 
 _USUAL_STEPS = 40  # of one matrix
 _WORK_OF_AN_EDGE = 16
@@ -144,7 +143,7 @@ def _edge_array(graph: Graph, dtype: type) -> Array:
     """It is read from end to end, which a disk does well, so it leaves the memory to the tables."""
     if tables.has_room(16 * graph.num_edges):
         return np.empty(graph.num_edges, dtype)
-    return memory.on_disk((graph.num_edges,), dtype)
+    return spill.on_disk((graph.num_edges,), dtype)
 
 
 @kernel

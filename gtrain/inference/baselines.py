@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
-from gtrain.inference import tables
 from gtrain.inference.metrics import Judge, node_losses
-from gtrain.kernels import buffers, resident
-from gtrain.kernels.jit import Array
 from gtrain.kernels.linear import linear
 from gtrain.kernels.rows import Rows
-from gtrain.kernels.transfer import send
+from gtrain.memory import buffers, resident, tables
+from gtrain.memory.transfer import send
 
 _HIDDEN, _BATCH, _LEAST_BATCH = 128, 1024, 128
 _FLOATS_OF_A_BATCH, _BATCHES_AT_ONCE, _MOST_LOGITS = 1 << 19, 8, 1 << 20

@@ -5,13 +5,14 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from gtrain.arrays import Array
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
-from gtrain.kernels import buffers
 from gtrain.kernels.floats import prefetch
-from gtrain.kernels.jit import Array, kernel
+from gtrain.kernels.jit import kernel
 from gtrain.kernels.sparse import SparseMatrix, row_entries
 from gtrain.kernels.threads import over_rows
+from gtrain.memory import buffers
 
 _WORK_OF_AN_EDGE = 8
 _ROWS_AHEAD = 6

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gtrain.inference import tables
-from gtrain.kernels.jit import Array
-from gtrain.kernels.transfer import send
+from gtrain.arrays import Array
+from gtrain.memory import tables
+from gtrain.memory.transfer import send
 
 _WIDEST_FACTOR, _HALVINGS = 20.0, 11
 _BINS = 10

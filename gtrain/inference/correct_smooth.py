@@ -7,12 +7,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
-from gtrain.inference import tables
 from gtrain.inference.metrics import Judge
 from gtrain.inference.spreading import TINY, Spreader, as_logits, training_labels, with_mass
-from gtrain.kernels.jit import Array
-from gtrain.kernels.transfer import send
+from gtrain.memory import tables
+from gtrain.memory.transfer import send
 
 _STEPS = 10
 # The mildest come first, and win a tie.

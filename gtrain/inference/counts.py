@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gtrain.kernels.jit import Array
+from gtrain.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

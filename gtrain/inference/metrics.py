@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
-from gtrain.graph.pieces import pieces
-from gtrain.inference import tables
 from gtrain.inference.counts import ClassCounts
-from gtrain.kernels.jit import Array
-from gtrain.kernels.transfer import send
+from gtrain.memory import tables
+from gtrain.memory.chunks import pieces
+from gtrain.memory.transfer import send
 
 SCORES = ("accuracy", "balanced_accuracy", "macro_f1", "micro_f1", "roc_auc", "loss")
 _ENOUGH_TO_CHOOSE = 50_000  # nodes

@@ -5,11 +5,10 @@ from itertools import pairwise
 
 import torch
 
-from gtrain import memory
 from gtrain.graph.graph import Graph
 from gtrain.inference.baselines import weight_bytes
-from gtrain.kernels import resident, transfer
-from gtrain.models.network import Network
+from gtrain.memory import limit, resident, scratch, transfer
+from gtrain.models.stack import Network
 
 USUAL_CHUNK = 32 << 20  # bytes
 _THREADS_OF_A_CHUNK = 2
@@ -29,18 +28,18 @@ class Needs:
 
     def check(self, reserved: int = 0, sharers: int = 1) -> None:
         """Refuse what cannot fit once `reserved` more bytes are taken. `sharers` processes share the disk."""
-        memory.need(reserved + self.memory, "Exact inference, even with its tables on disk,")
-        room, bound = memory.room() - reserved, memory.bound()
+        limit.need(reserved + self.memory, "Exact inference, even with its tables on disk,")
+        room, bound = limit.room() - reserved, limit.bound()
         may_spill = 2 * (self.disk + self.memory) * (sharers if bound is None else 1) > room
         # Where the scratch folder cannot serve, what has room stays in memory.
-        if self.disk and may_spill and not (sharers == 1 and memory.fits(reserved + self.disk + self.memory)):
-            memory.check_scratch(self.disk * sharers, "Exact inference")
+        if self.disk and may_spill and not (sharers == 1 and limit.fits(reserved + self.disk + self.memory)):
+            scratch.check_scratch(self.disk * sharers, "Exact inference")
 
 
 def tables_fit(model: Network, graph: Graph) -> bool:
     """Tell whether the model's device has room for all tables of a pass at once."""
     size = _of_a_pass(model, graph)
-    return resident.fits(size, model.device) if transfer.is_remote(model.device) else memory.fits(2 * size)
+    return resident.fits(size, model.device) if transfer.is_remote(model.device) else limit.fits(2 * size)
 
 
 def device_chunk_budget(chunk_bytes: int, device: torch.device, most: int) -> int:
@@ -54,7 +53,7 @@ def chunk_budget(chunk_bytes: int) -> int:
     """Chunks follow the bound, never the free memory: their size can change the last bits of a result."""
     if chunk_bytes == USUAL_CHUNK:  # each chunk has serial steps, so many threads need larger ones
         chunk_bytes *= max(1, torch.get_num_threads() // _THREADS_OF_A_CHUNK)
-    bounds = memory.bound(), resident.bound()
+    bounds = limit.bound(), resident.bound()
     return min(chunk_bytes, *(bound // _CHUNKS_IN_THE_BOUND for bound in bounds if bound is not None))
 
 
@@ -74,8 +73,8 @@ def needs(
     """
     lists = graph.num_nodes * (_BYTES_OF_A_NODE + _BYTES_OF_A_NODE_A_LAYER * len(model.stages))
     tables = max(_of_a_pass(model, graph), _after_a_pass(graph, len(model.classes) + 1, spreading))
-    chunks = _COPIES_OF_A_CHUNK * chunk_budget(int(chunk_bytes)) if memory.bound() else 0  # else they halve
-    work = min(max(memory.WORK, chunks), _MOST_WORK_OF_A_BYTE * (tables + 4 * graph.num_edges))
+    chunks = _COPIES_OF_A_CHUNK * chunk_budget(int(chunk_bytes)) if limit.bound() else 0  # else they halve
+    work = min(max(limit.WORK, chunks), _MOST_WORK_OF_A_BYTE * (tables + 4 * graph.num_edges))
     weights = weight_bytes(graph, len(model.classes)) if spreading and baselines else 0
     return Needs(lists + work + weights, tables if whole else 0)
 

@@ -11,17 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gtrain.arrays import Array
 from gtrain.graph.device_graph import DeviceGraph
 from gtrain.graph.tensor_batch import training_labels
 from gtrain.graph.tensor_block import TensorBlock
 from gtrain.inference.blocks import running_edges
 from gtrain.inference.sources import Encoded
-from gtrain.kernels import cuda, resident
-from gtrain.kernels.jit import Array
+from gtrain.kernels import cuda
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.tensor_matrix import exact
-from gtrain.kernels.transfer import send
-from gtrain.models.network import Network, Stage
+from gtrain.memory import resident
+from gtrain.memory.transfer import send
+from gtrain.models.stack import Network, Stage
 
 _BYTES_OF_AN_EDGE = 128  # in the block, and in the arrays that a layer's matrix is made from
 _COPIES_OF_A_ROW = 4

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from gtrain.inference import tables
+from gtrain.arrays import Array
 from gtrain.inference.metrics import Judge
 from gtrain.inference.spreading import Spreader, as_logits, training_labels
-from gtrain.kernels.jit import Array
+from gtrain.memory import tables
 
 _ALPHAS, _ALPHA_WITHOUT_VALIDATION, _MOST_STEPS = (0.5, 0.8, 0.9, 0.97), 0.9, 20
 _TRACE = 1e-4

@@ -6,17 +6,17 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
+from gtrain.arrays import Array
 from gtrain.graph.batch import Inputs
 from gtrain.graph.graph import Graph
 from gtrain.graph.locality import places_of
-from gtrain.graph.pieces import pieces_of
-from gtrain.inference import tables
 from gtrain.inference.blocks import looked_up
-from gtrain.kernels.jit import Array
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
-from gtrain.kernels.transfer import send
-from gtrain.models.network import Network
+from gtrain.memory import tables
+from gtrain.memory.chunks import pieces_of
+from gtrain.memory.transfer import send
+from gtrain.models.stack import Network
 
 
 @dataclass(frozen=True, eq=False)

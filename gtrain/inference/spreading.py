@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
-from gtrain.inference import tables
 from gtrain.inference.adjacency import CompiledAdjacency, TorchAdjacency
-from gtrain.kernels import backend, resident
-from gtrain.kernels.jit import Array
-from gtrain.kernels.transfer import is_remote, send
+from gtrain.kernels import backend
+from gtrain.memory import resident, tables
+from gtrain.memory.transfer import is_remote, send
 
 TINY = 1e-20  # stands for a share of zero: it has a logarithm, and its products are not subnormal
 _TABLES, _VALIDATION_TABLES = 8, 20  # held at one time

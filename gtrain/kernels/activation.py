@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gtrain.kernels import backend, buffers, cuda
+from gtrain.arrays import Array
+from gtrain.kernels import backend, cuda
 from gtrain.kernels.floats import load, narrow, raw
-from gtrain.kernels.jit import Array, kernel
+from gtrain.kernels.jit import kernel
 from gtrain.kernels.random import bits
 from gtrain.kernels.threads import over_rows
+from gtrain.memory import buffers
 
 EPSILON = 1e-5
 

@@ -8,14 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gtrain.kernels import backend, buffers, cuda
+from gtrain.arrays import Array
+from gtrain.kernels import backend, cuda
 from gtrain.kernels.floats import load, narrow, prefetch, raw
-from gtrain.kernels.jit import NO_INDEX, Array, kernel
+from gtrain.kernels.jit import NO_INDEX, kernel
 from gtrain.kernels.row_sum import LANES, MOST_VECTORS, row_sum
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import Matrix, SparseMatrix, on_device
 from gtrain.kernels.tensor_matrix import TensorMatrix, product
 from gtrain.kernels.threads import over_rows
+from gtrain.memory import buffers
 
 
 class Root(IntEnum):

@@ -8,14 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gtrain.kernels import backend, buffers, cuda
+from gtrain.arrays import Array
+from gtrain.kernels import backend, cuda
 from gtrain.kernels.floats import load, narrow, prefetch, raw
-from gtrain.kernels.jit import NO_INDEX, Array, kernel
+from gtrain.kernels.jit import NO_INDEX, kernel
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import Matrix, SparseMatrix, on_device
 from gtrain.kernels.tensor_matrix import TensorMatrix, product, row_shares
 from gtrain.kernels.threads import over_rows
-from gtrain.kernels.transfer import send
+from gtrain.memory import buffers
+from gtrain.memory.transfer import send
 
 SLOPE = 0.2  # of the leaky ReLU
 _LOOK_AHEAD = 4  # entries

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gtrain.kernels import backend, buffers
+from gtrain.kernels import backend
 from gtrain.kernels.aggregate import aggregate
 from gtrain.kernels.product import product, transposed_product
 from gtrain.kernels.rows import Rows
+from gtrain.memory import buffers
 
 
 def linear(x: Rows | Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

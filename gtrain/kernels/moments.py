@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gtrain.kernels import backend, buffers
+from gtrain.arrays import Array
+from gtrain.kernels import backend
 from gtrain.kernels.floats import load, narrow, raw
-from gtrain.kernels.jit import Array, kernel
+from gtrain.kernels.jit import kernel
 from gtrain.kernels.threads import over_rows
+from gtrain.memory import buffers
 
 
 def moments(x: Tensor) -> tuple[Tensor, Tensor]:

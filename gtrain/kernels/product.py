@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gtrain.kernels import buffers
+from gtrain.arrays import Array
 from gtrain.kernels.floats import prefetch, raw
-from gtrain.kernels.jit import Array, kernel
+from gtrain.kernels.jit import kernel
 from gtrain.kernels.threads import over_rows
 from gtrain.kernels.tile import COLUMNS, CPU, ROWS, copy, tile
+from gtrain.memory import buffers
 
 _LEAST_WORK = 1 << 24  # multiply-adds; a small run should not wait for these kernels to compile
 _MOST_WEIGHTS = 1 << 19  # they, or a thread's sums of their gradient, must stay in cache

@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gtrain.kernels import backend, buffers, resident, transfer
+from gtrain.arrays import Array
+from gtrain.kernels import backend
 from gtrain.kernels.floats import load, narrow, raw
-from gtrain.kernels.jit import NO_INDEX, Array, kernel
+from gtrain.kernels.jit import NO_INDEX, kernel
 from gtrain.kernels.sparse import Matrix, SparseMatrix
 from gtrain.kernels.tensor_matrix import TensorMatrix
 from gtrain.kernels.threads import over_rows
+from gtrain.memory import buffers, resident, transfer
 
 
 @dataclass(frozen=True, eq=False)

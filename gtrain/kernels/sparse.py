@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from gtrain.kernels.jit import Array, kernel
+from gtrain.arrays import Array
+from gtrain.kernels.jit import kernel
 from gtrain.kernels.tensor_matrix import TensorMatrix
-from gtrain.kernels.transfer import send
+from gtrain.memory.transfer import send
 
 
 @dataclass(frozen=True, eq=False)

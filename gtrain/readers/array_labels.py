@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
-from gtrain.graph.arrays import to_numpy, to_scipy
-from gtrain.graph.build import RawGraph, target_of
+from gtrain.graph.build.arrays import to_numpy, to_scipy
+from gtrain.graph.build.labels import check_classes, read_labels
+from gtrain.graph.build.raw import RawGraph, target_of
 from gtrain.graph.graph import select_nodes
-from gtrain.graph.labels import check_classes, read_labels
-from gtrain.graph.pieces import computed, distinct, first_where, pieces_of
-from gtrain.kernels.jit import Array
+from gtrain.memory.chunks import computed, distinct, first_where, pieces_of
 from gtrain.readers.config import DataConfig
 
 log = logging.getLogger("gtrain")

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gtrain import memory
 from gtrain.errors import InputError
-from gtrain.graph.arrays import to_numpy, to_scipy
-from gtrain.graph.build import Edges, Nodes, RawGraph
-from gtrain.graph.pieces import distinct, first_where, pieces_of, rows_of_entries
+from gtrain.graph.build.arrays import to_numpy, to_scipy
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph
+from gtrain.memory import spill
+from gtrain.memory.chunks import distinct, first_where, pieces_of, rows_of_entries
 
 SPLIT_KEYS = {
     f"{spelling}_{form}": split
@@ -91,7 +91,7 @@ def _by_relation(edges: Edges, types: Any) -> list[Edges]:
     for part in pieces_of(types):
         sizes += np.bincount(names.searchsorted(types[part]), minlength=len(names))
     given = [edges.src, edges.dst, *([] if weight is None else [weight])]
-    grouped, free = [memory.zeros(len(types), array.dtype) for array in given], np.cumsum(sizes) - sizes
+    grouped, free = [spill.zeros(len(types), array.dtype) for array in given], np.cumsum(sizes) - sizes
     for part in pieces_of(types):
         order = np.argsort(numbers := names.searchsorted(types[part]), kind="stable")
         counts = np.bincount(numbers, minlength=len(names))

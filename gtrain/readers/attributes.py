@@ -15,8 +15,8 @@ import numpy as np
 import scipy.sparse
 
 from gtrain.errors import InputError, unknown
-from gtrain.graph.arrays import to_numpy, to_scipy
-from gtrain.graph.build import RawGraph
+from gtrain.graph.build.arrays import to_numpy, to_scipy
+from gtrain.graph.build.raw import RawGraph
 from gtrain.readers import array_labels, arrays
 from gtrain.readers.columns.column import Column, some, tidy
 from gtrain.readers.columns.features import Columns

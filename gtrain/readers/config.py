@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from gtrain.errors import InputError
-from gtrain.graph.arrays import Precision
-from gtrain.graph.splits import SplitPlan
+from gtrain.graph.build.arrays import Precision
+from gtrain.graph.build.splits import SplitPlan
 from gtrain.settings import Count, Natural, Probability, Settings
 
 

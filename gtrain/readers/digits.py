@@ -1,6 +1,6 @@
 """The demo graph: scikit-learn's 8 x 8 digits, each joined to its nearest neighbours."""
 
-from gtrain.graph.build import RawGraph
+from gtrain.graph.build.raw import RawGraph
 from gtrain.readers import arrays
 
 NAME = "digits"

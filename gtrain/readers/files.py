@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
-from gtrain import memory
 from gtrain.errors import InputError
+from gtrain.memory import limit
 from gtrain.readers import signatures
 from gtrain.readers.progress import watched
 
@@ -54,7 +54,7 @@ def the_only(files: list[Path]) -> Path:
 def check_read_whole(*files: Path) -> None:
     """Refuse files that are parsed into Python's objects, if those cannot be held."""
     size = sum(file.stat().st_size * (_UNPACKED if file.suffix == ".gz" else 1) for file in files)
-    memory.need(_AS_OBJECTS * size, f"Reading {' and '.join(map(str, files))}")
+    limit.need(_AS_OBJECTS * size, f"Reading {' and '.join(map(str, files))}")
 
 
 def suffix(file: Path) -> str:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
 from gtrain.graph.ids import Ids
-from gtrain.kernels.jit import Array
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.numbering import id_column
 from gtrain.readers.tables.sources import read_table

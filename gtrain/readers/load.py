@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from gtrain.errors import InputError
+from gtrain.graph.build.labels import put_test_only_classes_last
+from gtrain.graph.build.splits import make_splits
 from gtrain.graph.graph import Graph
-from gtrain.graph.labels import put_test_only_classes_last
-from gtrain.graph.splits import make_splits
-from gtrain.memory import bounded
+from gtrain.memory.limit import bounded
 from gtrain.readers.config import DataConfig
 from gtrain.readers.needs import leaving_room
 from gtrain.readers.prepare import prepare

@@ -4,8 +4,8 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from gtrain import memory
-from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
+from gtrain.memory import limit
 from gtrain.readers.config import DataConfig
 
 _PIECES = 40 << 20
@@ -17,7 +17,7 @@ _READERS_SHARE = 0.25  # of the room under a bound
 
 def leaving_room() -> AbstractContextManager[None]:
     """While files are read, it is not yet known how many nodes will need room."""
-    return memory.reserved(0 if memory.bound() is None else int((1 - _READERS_SHARE) * max(0, memory.room())))
+    return limit.reserved(0 if limit.bound() is None else int((1 - _READERS_SHARE) * max(0, limit.room())))
 
 
 def memory_to_build(raw: RawGraph, config: DataConfig, labelled: int) -> int:
@@ -35,4 +35,4 @@ def check_memory(raw: RawGraph, config: DataConfig, labelled: int) -> None:
     nodes = sum(each.count for each in raw.nodes)
     size = memory_to_build(raw, config, labelled)
     spare = int(size * _READERS_SHARE / (1 - _READERS_SHARE))
-    memory.need(size, f"Building a graph of {nodes:,} nodes", spare=spare)
+    limit.need(size, f"Building a graph of {nodes:,} nodes", spare=spare)

@@ -8,8 +8,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from gtrain import memory
 from gtrain.errors import InputError
+from gtrain.memory import limit
 from gtrain.readers.files import open_bytes, open_text
 from gtrain.readers.signatures import GEXF, GML, GRAPHML
 from gtrain.readers.tables.records import as_text, from_records
@@ -51,7 +51,7 @@ def read(file: Path, kind: str, label: str | None, encoding: str | None) -> Any:
     import networkx  # type: ignore[import-untyped, unused-ignore]
 
     with open_bytes(file) as stream:
-        memory.need(_OBJECT_BYTES * stream.seek(0, 2), f"Reading {file} (whole, unlike CSV or Parquet)")
+        limit.need(_OBJECT_BYTES * stream.seek(0, 2), f"Reading {file} (whole, unlike CSV or Parquet)")
     with open_text(file, encoding) if kind == GML else open_bytes(file, progress=True) as opened:
         content: Any = opened.read()
     try:

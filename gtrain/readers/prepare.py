@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.errors import InputError
-from gtrain.graph.build import Nodes, RawGraph, build_graph, target_of, with_rows
-from gtrain.graph.extract import extract
+from gtrain.graph.build.extract import extract
+from gtrain.graph.build.labels import check_classes, read_labels
+from gtrain.graph.build.raw import Nodes, RawGraph, build_graph, target_of, with_rows
+from gtrain.graph.build.splits import is_labelled, make_splits, split_by_time
 from gtrain.graph.graph import Graph
-from gtrain.graph.labels import check_classes, read_labels
-from gtrain.graph.splits import is_labelled, make_splits, split_by_time
 from gtrain.graph.store import check_room_for
-from gtrain.kernels.jit import Array
+from gtrain.memory import limit
 from gtrain.readers.columns import features
 from gtrain.readers.columns.leaks import Leaks
 from gtrain.readers.config import DataConfig
@@ -28,7 +28,7 @@ log = logging.getLogger("gtrain")
 
 def prepare(raw: RawGraph, config: DataConfig, store: Path | None = None) -> Graph:
     """If the graph is meant for a `store`, too little disk for that is refused before edges are sorted."""
-    with memory.reserved(memory_to_build(raw, config, target_of(raw).count)):
+    with limit.reserved(memory_to_build(raw, config, target_of(raw).count)):
         raw = _with_splits(raw, config)
         training = raw.labels, raw.splits["train"]
         nodes = (_encoded(n, training if n.name == raw.target else None, config) for n in raw.nodes)

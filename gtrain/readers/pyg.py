@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from gtrain.errors import InputError, unknown
-from gtrain.graph.arrays import to_numpy, to_scipy
-from gtrain.graph.build import Edges, Nodes, RawGraph
+from gtrain.graph.build.arrays import to_numpy, to_scipy
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph
 from gtrain.graph.graph import select_nodes
 from gtrain.readers import arrays, attributes
 from gtrain.readers.attributes import Attributes, shape_of

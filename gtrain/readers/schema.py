@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.graph import mapped
 from gtrain.graph.graph import Graph, NodeType, Relation
 from gtrain.graph.ids import Ids
 from gtrain.graph.store import describe
-from gtrain.kernels.jit import Array
 from gtrain.readers.columns.encoders import ENCODERS
 from gtrain.readers.tables.readings import READINGS
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gtrain.errors import InputError
-from gtrain.graph.build import RawGraph
+from gtrain.graph.build.raw import RawGraph
 from gtrain.graph.graph import Graph
 from gtrain.graph.store import is_store, open_store
 from gtrain.readers import array_labels, arrays, attributes, digits, named, networkx, pyg, unused, zips

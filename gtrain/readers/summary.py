@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.graph.graph import Graph, NodeType
 from gtrain.graph.homophily import homophily
-from gtrain.graph.pieces import pieces_of
-from gtrain.kernels.jit import Array, kernel
+from gtrain.kernels.jit import kernel
 from gtrain.kernels.sparse import SparseMatrix
+from gtrain.memory.chunks import pieces_of
 from gtrain.readers.columns.column import some
 
 _NO_ACCIDENT = 10  # nodes of a split, none of which has an incoming edge

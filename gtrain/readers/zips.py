@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
-from gtrain import memory
 from gtrain.errors import InputError
+from gtrain.memory.scratch import OTHER_SCRATCH, check_disk, mib, scratch_folder
 from gtrain.readers import signatures
 from gtrain.readers.files import reading
 
@@ -56,10 +56,10 @@ def extract(file: Path, folder: Path) -> None:
         size = sum(member.file_size for member in members)
         if size > max(_ANY_SIZE, _MOST_RATIO * file.stat().st_size):
             raise InputError(
-                f"{file} would unpack to {memory.mib(size)}, over {_MOST_RATIO} times its size. "
+                f"{file} would unpack to {mib(size)}, over {_MOST_RATIO} times its size. "
                 "If you trust it, unpack it yourself and give the folder."
             )
-        memory.check_disk(folder, size, f"Unpacking {file}", memory.OTHER_SCRATCH)
+        check_disk(folder, size, f"Unpacking {file}", OTHER_SCRATCH)
         archive.extractall(folder, members)
 
 
@@ -79,7 +79,7 @@ def _check_member(file: Path, member: zipfile.ZipInfo) -> None:
 @contextmanager
 def unpacked(file: Path) -> Iterator[Path]:
     """Yield a scratch folder with the archive's name and content. Mapped arrays outlive it."""
-    scratch = memory.scratch_folder()
+    scratch = scratch_folder()
     with tempfile.TemporaryDirectory(prefix=_ASIDE, dir=scratch, ignore_cleanup_errors=True) as aside:
         (folder := Path(aside, file.name)).mkdir()
         with reading(file):

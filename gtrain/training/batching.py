@@ -9,7 +9,7 @@ import torch
 from gtrain.dataloaders.loader import Loader
 from gtrain.errors import InputError
 from gtrain.graph.batch import Batch
-from gtrain.kernels import transfer
+from gtrain.memory import transfer
 from gtrain.training.config import TrainConfig
 
 _CLOSE_ENOUGH = 1.1

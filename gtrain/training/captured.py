@@ -15,8 +15,8 @@ from torch import Tensor
 
 from gtrain.graph.tensor_batch import TensorBatch
 from gtrain.kernels import capture
-from gtrain.kernels.transfer import map_tensors, tensors_in
-from gtrain.models.network import Network
+from gtrain.memory.transfer import map_tensors, tensors_in
+from gtrain.models.stack import Network
 
 _SLACK = 1.15  # of buffers that have been outgrown
 _MOST_CAPTURES = 30

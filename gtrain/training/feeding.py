@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from gtrain import memory
 from gtrain.dataloaders.device.hops import runs_on_device
 from gtrain.dataloaders.device.sampling import DeviceSampler
 from gtrain.dataloaders.feed import BatchSource, Job, in_order
@@ -19,14 +18,15 @@ from gtrain.graph.batch import Batch
 from gtrain.graph.device_graph import DeviceGraph
 from gtrain.graph.feature_cache import FeatureCache
 from gtrain.graph.tensor_batch import TensorBatch, shown_labels, training_labels
-from gtrain.kernels import backend, capture, resident, transfer
+from gtrain.kernels import backend, capture
+from gtrain.memory import limit, resident, transfer
 from gtrain.models.label_inputs import hide_on_device
-from gtrain.models.network import Network
+from gtrain.models.stack import Network
 from gtrain.training import reserves
+from gtrain.training.batch_budget import Budget
 from gtrain.training.callbacks import hooks_of
 from gtrain.training.captured import CapturedPass, has_hooks
 from gtrain.training.hardware import DTYPES
-from gtrain.training.memory import Budget
 from gtrain.training.state import State
 from gtrain.training.step import TrainStep
 
@@ -152,7 +152,7 @@ class _HostBatches:
         size = sum(tensor.nbytes for _, tensor in transfer.tensors_in(tensors))
         reserved = reserves.reserved(state.model, state.config) + 4 * self._budget.size(batch)
         on_host = not transfer.is_remote(self._device)
-        if not memory.fits(2 * size) or not (on_host or resident.fits(size, self._device, reserved)):
+        if not limit.fits(2 * size) or not (on_host or resident.fits(size, self._device, reserved)):
             return batch, None
         kept = transfer.map_tensors(lambda _, tensor: tensor.to(self._device), tensors)  # waited for
         self._kept[id(job.item)] = job.item, batch, kept

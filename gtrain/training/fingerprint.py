@@ -13,7 +13,7 @@ from gtrain.dataloaders.registry import describe
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
 from gtrain.kernels.rows import Rows
-from gtrain.models.network import Network
+from gtrain.models.stack import Network
 from gtrain.training.config import CHANGEABLE, TrainConfig
 from gtrain.training.plugins import name_of
 

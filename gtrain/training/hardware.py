@@ -6,7 +6,7 @@ import torch
 
 from gtrain.errors import unknown
 from gtrain.graph.graph import Graph
-from gtrain.kernels.transfer import present
+from gtrain.memory.transfer import present
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

@@ -10,7 +10,7 @@ from gtrain.errors import InputError
 from gtrain.graph.batch import Batch
 from gtrain.graph.tensor_batch import TensorBatch
 from gtrain.training.callbacks import Hooks
-from gtrain.training.keeper import Keeper
+from gtrain.training.checkpoint import Keeper
 from gtrain.training.state import State
 from gtrain.training.step import TrainStep
 from gtrain.training.tally import Tally

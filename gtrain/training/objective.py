@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError, unknown
 from gtrain.graph.graph import Graph
-from gtrain.kernels.jit import Array
-from gtrain.kernels.transfer import send
+from gtrain.memory.transfer import send
 from gtrain.training import plugins
 from gtrain.training.config import TrainConfig
 

@@ -11,10 +11,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import Tensor, nn
 
-from gtrain import launch
+from gtrain.distributed import launch
+from gtrain.distributed.ranks import Ranks
 from gtrain.errors import InputError
 from gtrain.files import remove_partial_files, write_text, writing
-from gtrain.ranks import Ranks
 from gtrain.training import archive
 from gtrain.training.callbacks import Callback
 from gtrain.training.fingerprint import check_same

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gtrain.distributed.ranks import Ranks
 from gtrain.errors import InputError
-from gtrain.kernels import transfer
 from gtrain.kernels.tensor_matrix import sparse_rows
-from gtrain.ranks import Ranks
+from gtrain.memory import transfer
 from gtrain.training.state import State, random_state, set_random_state
 from gtrain.training.tally import Tally
 

@@ -2,14 +2,13 @@
 
 import torch
 
-from gtrain import memory
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
-from gtrain.kernels import resident
+from gtrain.memory import limit, resident, scratch
 from gtrain.models.config import ModelConfig
-from gtrain.models.network import Network
+from gtrain.models.stack import Network
 from gtrain.training.config import TrainConfig
-from gtrain.training.groups import embedding_tables
+from gtrain.training.optim.groups import embedding_tables
 
 _FEWER = "Or lower model.hidden, or set model.embeddings=none."
 
@@ -40,11 +39,11 @@ def check_embeddings(graph: Graph, model: ModelConfig, config: TrainConfig, devi
     what = f"Training the embeddings of {nodes:,} nodes without features"
     if device.type == "cpu":
         try:
-            memory.need(size, what)
+            limit.need(size, what)
         except InputError as error:
             raise InputError(f"{error} {_FEWER}") from None
     elif size > (room := resident.room(device)):
         raise InputError(
-            f"{what} needs {memory.mib(size)} on {device}, which has room for {memory.mib(max(room, 0))}. "
+            f"{what} needs {scratch.mib(size)} on {device}, which has room for {scratch.mib(max(room, 0))}. "
             f"Raise memory, or use device=cpu. {_FEWER}"
         )

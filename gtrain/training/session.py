@@ -11,22 +11,23 @@ import numpy as np
 import torch
 
 from gtrain.dataloaders.loader import Loader
+from gtrain.distributed.ranks import ALONE, Ranks
 from gtrain.errors import InputError
 from gtrain.graph.device_graph import DeviceGraph
-from gtrain.kernels import backend, buffers
+from gtrain.kernels import backend
 from gtrain.kernels.backend import Backend, using
-from gtrain.models.network import Network
-from gtrain.ranks import ALONE, Ranks
+from gtrain.memory import buffers
+from gtrain.models.stack import Network
 from gtrain.training import batching, debug, fingerprint, reserves, trackers
+from gtrain.training.batch_budget import Budget, NoRoomError, Plan
 from gtrain.training.callbacks import Hooks, hooks_of
+from gtrain.training.checkpoint import Keeper, check_weights
 from gtrain.training.config import LIMITS, TrainConfig
 from gtrain.training.feeding import training_source
 from gtrain.training.hardware import DTYPES, find_precision
-from gtrain.training.keeper import Keeper, check_weights
 from gtrain.training.loop import Loop
-from gtrain.training.memory import Budget, NoRoomError, Plan
 from gtrain.training.objective import Objective
-from gtrain.training.optimisation import Optimisation
+from gtrain.training.optim.optimisation import Optimisation
 from gtrain.training.records import Records, load_initial_weights
 from gtrain.training.replicas import Replicas, check_alike
 from gtrain.training.state import State

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.graph.batch import Batch, Inputs, TypeInputs
 from gtrain.graph.block import Block
-from gtrain.kernels.jit import Array
 from gtrain.kernels.sparse import row_entries
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gtrain.distributed.ranks import ALONE, Ranks
 from gtrain.graph.batch import Batch
-from gtrain.models.network import Network
-from gtrain.ranks import ALONE, Ranks
+from gtrain.models.stack import Network
 from gtrain.training.config import LIMITS, TrainConfig
-from gtrain.training.optimisation import Optimisation
+from gtrain.training.optim.optimisation import Optimisation
 from gtrain.training.stopping import Stopper
 from gtrain.training.tally import Tally
 

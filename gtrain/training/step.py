@@ -10,12 +10,12 @@ from torch import Tensor
 from gtrain.graph.batch import Batch
 from gtrain.graph.tensor_batch import TensorBatch, targets
 from gtrain.inference.metrics import decide
-from gtrain.kernels import buffers, transfer
 from gtrain.kernels.cuda import KernelError
+from gtrain.memory import buffers, transfer
+from gtrain.training.batch_budget import Budget
 from gtrain.training.callbacks import Hooks
 from gtrain.training.captured import CapturedPass
 from gtrain.training.hardware import DTYPES
-from gtrain.training.memory import Budget
 from gtrain.training.objective import Objective
 from gtrain.training.replicas import Replicas
 from gtrain.training.state import State, random_state, set_random_state

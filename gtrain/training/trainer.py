@@ -12,16 +12,17 @@ import numpy as np
 import torch
 
 from gtrain.dataloaders.loader import Loader
+from gtrain.distributed.ranks import join
 from gtrain.errors import InputError, unknown
 from gtrain.graph.graph import Graph
-from gtrain.inference.chunked import chunked_pass
+from gtrain.inference.batched import loader_pass
+from gtrain.inference.layerwise import chunked_pass
 from gtrain.inference.metrics import Evaluation, evaluate
-from gtrain.inference.sampled import loader_pass
 from gtrain.kernels.backend import Backend, using
-from gtrain.models.network import Network
-from gtrain.ranks import join
+from gtrain.memory import usage
+from gtrain.models.stack import Network
 from gtrain.settings import Bytes, Settings
-from gtrain.training import fingerprint, records, usage
+from gtrain.training import fingerprint, records
 from gtrain.training.config import TrainConfig
 from gtrain.training.hardware import check_precision, find_device
 from gtrain.training.session import Session, Setup

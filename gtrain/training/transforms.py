@@ -16,7 +16,7 @@ from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 from gtrain.models import label_inputs
 from gtrain.models.encoder import dropout_factors
-from gtrain.models.network import Network
+from gtrain.models.stack import Network
 from gtrain.training import plugins
 from gtrain.training.config import TrainConfig
 

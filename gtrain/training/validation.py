@@ -12,17 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gtrain.arrays import Array
 from gtrain.dataloaders.feed import Feed
 from gtrain.dataloaders.loader import Loader
 from gtrain.errors import InputError, unknown
 from gtrain.graph.graph import Graph
-from gtrain.inference.chunked import evaluating, split_pass
+from gtrain.inference.batched import sampled_pass, scoring_source
+from gtrain.inference.layerwise import evaluating, split_pass
 from gtrain.inference.metrics import evaluate
-from gtrain.inference.sampled import sampled_pass, scoring_source
-from gtrain.kernels.jit import Array
 from gtrain.training import plugins
+from gtrain.training.batch_budget import Budget
 from gtrain.training.callbacks import Hooks
-from gtrain.training.memory import Budget
 from gtrain.training.state import State
 
 log = logging.getLogger("gtrain")

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import chisquare
 
 from gtrain.dataloaders.ladies import inverse_chances
-from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
 from tests.dataloaders.variants import draws, graph_of, pairs_of
 from tests.graphs import dense_relations, plain_graph, typed_graph
 

@@ -4,7 +4,7 @@ import torch
 from torch_geometric.nn import GraphSAGE, HeteroConv, SAGEConv
 
 from gtrain.dataloaders import Loader
-from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
 from tests.dataloaders.variants import SMALL, each_sampler, pairs_of
 from tests.graphs import dense_relations, plain_arrays, plain_graph, typed_graph
 

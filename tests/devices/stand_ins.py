@@ -10,7 +10,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from gtrain.kernels import capture, resident, streams, transfer
+from gtrain.kernels import capture
+from gtrain.memory import resident, streams, transfer
 
 META = torch.device("meta")
 _WAITING = {"nonzero", "masked_select", "_coalesce", "equal", "bincount", "repeat_interleave"}

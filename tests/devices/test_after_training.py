@@ -3,16 +3,15 @@
 import pytest
 import torch
 
-from gtrain.experiments.details import report_details
-from gtrain.inference import tables
 from gtrain.inference.baselines import features_only
 from gtrain.inference.calibration import fit_temperature
 from gtrain.inference.correct_smooth import CorrectAndSmooth
-from gtrain.inference.finishing import Finishing, fit_finishing
 from gtrain.inference.metrics import Judge, evaluate
+from gtrain.inference.postprocess import Finishing, fit_finishing
 from gtrain.inference.propagation import LabelPropagation
 from gtrain.inference.spreading import Spreader
-from gtrain.kernels import resident
+from gtrain.memory import resident, tables
+from gtrain.report.details import report_details
 from tests.devices.stand_ins import META, meta
 from tests.graphs import plain_graph, typed_graph
 from tests.inference.test_finishing import communities, judge, noisy_logits

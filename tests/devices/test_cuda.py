@@ -8,7 +8,7 @@ import torch
 import gtrain
 from gtrain import Trainer
 from gtrain.dataloaders import BackgroundGenerator, Loader
-from gtrain.kernels import resident, transfer
+from gtrain.memory import resident, transfer
 from gtrain.models.registry import LAYERS
 from tests.devices.cases import CASES, GRAPHS, REPEATABLE, around_steps, run
 from tests.graphs import typed_graph

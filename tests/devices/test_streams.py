@@ -6,14 +6,15 @@ import torch
 
 from gtrain import InputError
 from gtrain.dataloaders import BackgroundGenerator, Loader, NeighborSampler
+from gtrain.distributed.ranks import ALONE, Ranks
 from gtrain.graph.feature_cache import FeatureCache
 from gtrain.graph.tensor_batch import TensorTypeInputs
 from gtrain.graph.tensor_block import TensorBlock
-from gtrain.inference.sampled import scoring_source
-from gtrain.kernels import backend, resident, transfer
+from gtrain.inference.batched import scoring_source
+from gtrain.kernels import backend
+from gtrain.memory import resident, transfer
 from gtrain.models.label_inputs import hide_outputs
-from gtrain.ranks import ALONE, Ranks
-from gtrain.training.row_adam import RowAdam
+from gtrain.training.optim.row_adam import RowAdam
 from gtrain.training.step import DivergedError
 from tests.devices.cases import GRAPHS, RANDOM, REPEATABLE, run
 from tests.devices.stand_ins import Graphs, Late, Stream
@@ -64,7 +65,7 @@ def test_training_past_the_devices_memory_gives_the_numbers_of_the_cpu(monkeypat
     expected = run(case, val_sampler="neighbor")
     late, graphs = Late(monkeypatch), Graphs(monkeypatch)
     monkeypatch.setattr(resident, "fits", lambda *_: False)
-    monkeypatch.setattr("gtrain.training.memory.Budget.spare", lambda budget: 300)
+    monkeypatch.setattr("gtrain.training.batch_budget.Budget.spare", lambda budget: 300)
     found = run(case, val_sampler="neighbor", backend="torch")
     for row, wanted in zip(*map(without_timings, (found.history, expected.history)), strict=True):
         assert row == pytest.approx(wanted, rel=1e-3)

@@ -16,8 +16,8 @@ from torch.distributed.run import get_args_parser
 
 from gtrain.cli.common import split_arguments
 from gtrain.cli.main import app
-from gtrain.experiments.config import merge, parse
-from gtrain.experiments.recipes import read_config
+from gtrain.runs.config import merge, parse
+from gtrain.runs.recipes import read_config
 from tests.examples.pages import ROOT
 from tests.experiments.commands import gtrain
 

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from gtrain import InputError
-from gtrain.experiments.config import merge, parse, read_toml
-from gtrain.experiments.locating import located_files
+from gtrain.runs.config import merge, parse, read_toml
+from gtrain.runs.locating import located_files
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ import pytest
 import gtrain
 from gtrain import load_graph
 from gtrain.cli.common import split_arguments
-from gtrain.experiments.defaults import choices, resolve
-from gtrain.experiments.recipes import find_recipe, recipe_names
-from gtrain.experiments.traits import Traits
+from gtrain.runs.defaults import choices, resolve
+from gtrain.runs.recipes import find_recipe, recipe_names
+from gtrain.runs.traits import Traits
 from tests.graphs import typed_graph
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from gtrain.experiments import machine
+from gtrain.runs import machine
 
 
 def test_the_environment_is_json_and_names_this_torch():

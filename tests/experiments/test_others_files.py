@@ -7,7 +7,7 @@ import pytest
 
 import gtrain
 from gtrain import InputError, files
-from gtrain.inference import predictions
+from gtrain.runs import output
 from tests.experiments import commands
 from tests.inference.test_predictions import rows_of, table_of
 from tests.training.fixtures import SMALL, fit, graph_folder
@@ -81,26 +81,26 @@ def test_an_experiment_leaves_files_that_have_its_tables_names(name):
 def test_predictions_of_another_program_or_with_notes_stay(header):
     (file := Path("mine/p.csv")).write_text(f"{header}\n")
     with pytest.raises(InputError, match="holds no predictions"):
-        predictions.write_table(file, table_of(["p", "q"]))
+        output.write_table(file, table_of(["p", "q"]))
     assert file.read_text() == f"{header}\n"
 
 
 def test_predictions_with_odd_class_names_are_replaced():
     for ids in (["p", "q"], ["r", "s"]):
-        predictions.write_table(Path("p.csv"), table_of(ids, ("a,\nb", '"'), probabilities=True))
+        output.write_table(Path("p.csv"), table_of(ids, ("a,\nb", '"'), probabilities=True))
     assert [row["id"] for row in rows_of(Path("p.csv"))] == ["r", "s"]
 
 
 def test_of_two_predictions_written_at_once_one_stays_whole(monkeypatch):
-    out, write = Path("mine/p.csv"), predictions._write_csv
+    out, write = Path("mine/p.csv"), output._write_csv
 
     def interrupted(file, table, path):
-        monkeypatch.setattr(predictions, "_write_csv", write)
-        predictions.write_table(out, table_of([f"other{number}" for number in range(50)]))
+        monkeypatch.setattr(output, "_write_csv", write)
+        output.write_table(out, table_of([f"other{number}" for number in range(50)]))
         write(file, table, path)
 
-    monkeypatch.setattr(predictions, "_write_csv", interrupted)
-    predictions.write_table(out, table_of(["p", "q"]))
+    monkeypatch.setattr(output, "_write_csv", interrupted)
+    output.write_table(out, table_of(["p", "q"]))
     assert [row["id"] for row in rows_of(out)] == ["p", "q"]
     assert list(contents()) == [out]
 

@@ -9,7 +9,8 @@ import torch
 
 import gtrain
 from gtrain import InputError
-from gtrain.training import memory, usage
+from gtrain.memory import usage
+from gtrain.training import batch_budget
 from tests.graphs import plain_graph
 from tests.training.fixtures import SMALL, BrokenOffError, break_off, graph_folder, noting, without_timings
 
@@ -40,8 +41,8 @@ def folder(tmp_path):
 def test_the_folder_alone_is_enough_and_no_default_is_chosen_again(tmp_path, folder, monkeypatch, hook, step):
     whole = gtrain.train(folder, out=tmp_path / "whole", **SMALL)
     broken(folder, tmp_path / "run", hook, lambda state: state.step == step)
-    monkeypatch.setattr("gtrain.experiments.run.choices", None)
-    monkeypatch.setattr("gtrain.experiments.run.resolve_with", None)
+    monkeypatch.setattr("gtrain.runs.train.choices", None)
+    monkeypatch.setattr("gtrain.runs.train.resolve_with", None)
     starts, callback = noting("on_train_start", lambda state: state.step)
     assert outcome(gtrain.train(out=tmp_path / "run", resume=True, callbacks=[callback])) == outcome(whole)
     assert starts == [step]
@@ -111,10 +112,10 @@ def test_there_must_be_a_run_to_resume(tmp_path, folder):
 
 def test_what_was_worked_out_from_the_memory_is_saved_and_repeats(tmp_path, monkeypatch):
     in_use = [500 << 20]
-    monkeypatch.setattr("gtrain.memory.used", lambda: in_use[0])
-    monkeypatch.setattr("gtrain.experiments.run._check_final_pass", lambda *_: None)  # wants over 2 MiB
+    monkeypatch.setattr("gtrain.memory.limit.used", lambda: in_use[0])
+    monkeypatch.setattr("gtrain.runs.train._check_final_pass", lambda *_: None)  # wants over 2 MiB
     monkeypatch.setattr(usage, "give_back", lambda device: None)
-    monkeypatch.setattr(memory, "_SLACK", 0)
+    monkeypatch.setattr(batch_budget, "_SLACK", 0)
     graph = plain_graph(nodes=2000, edges=6000)
     settings = {"memory": "502MiB", "model.hidden": 128, "sampler.batch_size": 1000, "train.epoch_max": 2}
     whole = gtrain.train(graph, out=tmp_path / "whole", **SMALL | settings)

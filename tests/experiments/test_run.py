@@ -70,7 +70,7 @@ def test_the_saved_config_repeats_a_run_bit_for_bit(tmp_path):
 def test_the_weights_are_saved_before_the_final_evaluation(tmp_path, monkeypatch, val_every):
     settings = {**SMALL, "train.val_every": val_every}
     whole = gtrain.train(plain_graph(), out=tmp_path / "whole", **settings)
-    monkeypatch.setattr("gtrain.experiments.run.finish", lambda *_: 1 / 0)
+    monkeypatch.setattr("gtrain.runs.train.finish", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         gtrain.train(plain_graph(), out=tmp_path / "broken", **settings)
     assert same_weights(load_file(tmp_path / "broken" / "weights.safetensors"), weights(whole))

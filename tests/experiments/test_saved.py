@@ -14,8 +14,8 @@ from torch_geometric.nn import GraphConv
 import gtrain
 from gtrain import InputError
 from gtrain.graph.batch import Inputs
-from gtrain.inference.seen import SeenNodes
 from gtrain.readers.schema import Schema
+from gtrain.runs.split import SeenNodes
 from tests.experiments.shops import KINDS, RELATIONS, SETTINGS, grown, shop_rows, write_shops
 from tests.graphs import plain_arrays, typed_graph
 

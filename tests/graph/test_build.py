@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from gtrain import InputError, load_graph
-from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
-from gtrain.graph.extract import extract
-from gtrain.graph.splits import SplitPlan, make_splits, split_by_time
+from gtrain.graph.build.extract import extract
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
+from gtrain.graph.build.splits import SplitPlan, make_splits, split_by_time
 from tests.readers.helpers import edges_of, features_of, node_names
 
 LABELS = np.array([0] * 100 + [1] * 50 + [2] + [-1] * 9)
@@ -31,7 +31,7 @@ def test_only_relations_without_an_inverse_get_a_reverse():
 
 
 def test_rows_list_their_edges_by_relation_and_source(monkeypatch):
-    monkeypatch.setattr("gtrain.graph.pieces.AT_ONCE", 3)
+    monkeypatch.setattr("gtrain.memory.chunks.AT_ONCE", 3)
     src, dst, kinds = np.random.default_rng(0).integers(6, size=(3, 150))
     arrays = {"edge_index": [src, dst], "edge_type": kinds, "edge_weight": np.ones(150)}
     expected = sorted(Counter(zip(dst, kinds, src, strict=True)).items())

@@ -15,12 +15,14 @@ import torch
 from typer.testing import CliRunner
 
 import gtrain
-from gtrain import InputError, load_graph, memory
+from gtrain import InputError, load_graph
 from gtrain.cli.main import app
-from gtrain.graph import mapped, pieces, sorting
-from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
+from gtrain.graph import mapped
+from gtrain.graph.build import sorting
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
 from gtrain.graph.store import write_store
 from gtrain.kernels import jit
+from gtrain.memory import chunks, limit
 from gtrain.readers.layouts import ogb, saint
 from gtrain.readers.summary import summarise
 from tests.graphs import dense_relations, plain_arrays, typed_graph
@@ -28,8 +30,8 @@ from tests.readers.helpers import features_of, told
 
 
 def force_to_disk(monkeypatch, at_once=16):
-    monkeypatch.setattr(memory, "fits", lambda size: False)
-    monkeypatch.setattr(pieces, "AT_ONCE", at_once)
+    monkeypatch.setattr(limit, "fits", lambda size: False)
+    monkeypatch.setattr(chunks, "AT_ONCE", at_once)
     monkeypatch.setattr(sorting, "_BUCKET", at_once)
 
 
@@ -225,7 +227,7 @@ def test_a_feature_too_large_for_fp16_is_refused(monkeypatch):
 
 
 def test_an_impossible_bound_is_refused_with_one_that_serves(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "used", lambda: 300 << 20)
+    monkeypatch.setattr(limit, "used", lambda: 300 << 20)
     data = save(tmp_path / "data", {"edge_index": [[0], [1]], "num_nodes": 2_000_000})
     for attempt in (
         lambda: load_graph(data, memory="310MiB"),
@@ -234,7 +236,7 @@ def test_an_impossible_bound_is_refused_with_one_that_serves(tmp_path, monkeypat
     ):
         with pytest.raises(InputError, match=r"memory=310MiB is too little.*2,000,000 nodes") as refusal:
             attempt()
-    assert list(tmp_path.iterdir()) == [data] and memory.bound() is None
+    assert list(tmp_path.iterdir()) == [data] and limit.bound() is None
     assert load_graph(data, memory=re.findall(r"needs memory=(\w+)", str(refusal.value))[0]).num_edges == 2
     with pytest.raises(InputError, match="memory='lots'"):
         load_graph(data, memory="lots")
@@ -247,13 +249,13 @@ def test_too_little_disk_is_refused_before_the_sorting(full, message, tmp_path, 
     data, usage = save(tmp_path / "data", plain_arrays(edges=150_000)), shutil.disk_usage(tmp_path)
     (out := tmp_path / "out").mkdir()
     monkeypatch.setenv("GTRAIN_SCRATCH", str(tmp_path / "scratch"))
-    monkeypatch.setattr(memory, "fits", lambda size: size < 1 << 20)
+    monkeypatch.setattr(limit, "fits", lambda size: size < 1 << 20)
     monkeypatch.setattr(
         shutil, "disk_usage", lambda at: usage._replace(free=10_000) if at.name == full else usage
     )
     sizes = []
     monkeypatch.setattr(
-        "gtrain.graph.edges.sort_into", lambda *a: sizes.append(len(a[2])) or sorting.sort_into(*a)
+        "gtrain.graph.build.edges.sort_into", lambda *a: sizes.append(len(a[2])) or sorting.sort_into(*a)
     )
     with pytest.raises(InputError, match=f"{message} in {tmp_path / full}"):
         run("import", data, "--out", out / "store")
@@ -299,6 +301,6 @@ def test_compiling_is_no_warning_about_the_data(tmp_path, monkeypatch, caplog):
 
     data = save(tmp_path, plain_arrays())
     before = run("inspect", data, "--json").stdout
-    monkeypatch.setattr("gtrain.graph.edges.sort_into", compiling)
+    monkeypatch.setattr("gtrain.graph.build.edges.sort_into", compiling)
     after = run("inspect", data, "--json")
     assert "Compiling" in after.stderr + caplog.text and after.stdout == before

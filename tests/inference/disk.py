@@ -6,14 +6,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from gtrain import memory
-from gtrain.inference import tables
+from gtrain.memory import limit, spill, tables
 
 
 @contextmanager
 def all_on_disk():
     """Yield the bytes that were on disk after each new array."""
-    held, sizes, real = [], [], memory.on_disk
+    held, sizes, real = [], [], spill.on_disk
 
     def on_disk(shape, dtype):
         array = real(shape, dtype)
@@ -23,18 +22,18 @@ def all_on_disk():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tables, "has_room", lambda *_: False)
-        patch.setattr(memory, "on_disk", on_disk)
+        patch.setattr(limit, "on_disk", on_disk)
         yield sizes
     assert sizes
 
 
 @contextmanager
 def watching_memory():
-    seen, done = [memory.used()], threading.Event()
+    seen, done = [limit.used()], threading.Event()
 
     def watch():
         while not done.wait(0.002):
-            seen.append(memory.used())
+            seen.append(limit.used())
 
     (thread := threading.Thread(target=watch)).start()
     try:

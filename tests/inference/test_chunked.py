@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 
 from gtrain import InputError, chunked_pass, load_graph
 from gtrain.dataloaders import FullSampler, Loader, NeighborSampler
-from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
 from gtrain.graph.hops import full_block
-from gtrain.inference import chunked
+from gtrain.inference import layerwise
+from gtrain.inference.batched import sampled_pass
 from gtrain.inference.blocks import listed_block
-from gtrain.inference.sampled import sampled_pass
-from gtrain.kernels import backend, buffers
+from gtrain.kernels import backend
+from gtrain.memory import buffers
 from gtrain.models import build_model, label_inputs
 from gtrain.models.registry import LAYERS
 from gtrain.training.trainer import Trainer
@@ -90,7 +91,9 @@ def test_asked_nodes_come_back_as_asked():
 
 def before_each_block(monkeypatch, look):
     for real in (listed_block, full_block):
-        monkeypatch.setattr(chunked, real.__name__, lambda g, nodes, real=real: look(nodes) or real(g, nodes))
+        monkeypatch.setattr(
+            layerwise, real.__name__, lambda g, nodes, real=real: look(nodes) or real(g, nodes)
+        )
 
 
 def test_only_what_the_asked_nodes_need_is_computed(monkeypatch):

@@ -7,15 +7,16 @@ from scipy.sparse import csr_array
 from torch_geometric.nn.models import CorrectAndSmooth as PygCorrectAndSmooth
 
 from gtrain import load_graph
-from gtrain.inference import adjacency, correct_smooth, propagation, tables
+from gtrain.inference import adjacency, correct_smooth, propagation
 from gtrain.inference.baselines import features_only
 from gtrain.inference.calibration import fit_temperature
 from gtrain.inference.correct_smooth import CorrectAndSmooth
-from gtrain.inference.finishing import Finishing, fit_finishing
 from gtrain.inference.metrics import Judge, decide
+from gtrain.inference.postprocess import Finishing, fit_finishing
 from gtrain.inference.propagation import LabelPropagation
 from gtrain.inference.spreading import Spreader
 from gtrain.kernels import backend
+from gtrain.memory import tables
 from tests.graphs import dense_relations, plain_arrays, plain_graph, typed_graph
 
 
@@ -62,7 +63,7 @@ def test_spreading_is_the_iteration_with_a_dense_matrix(graph, way, width, monke
     if way == "in another order":
         monkeypatch.setattr(adjacency, "order_if_it_pays", shuffled)
     if way == "torch in pieces":
-        monkeypatch.setattr("gtrain.graph.pieces.AT_ONCE", 30)
+        monkeypatch.setattr("gtrain.memory.chunks.AT_ONCE", 30)
     weights = dense_relations(graph).amax(dim=0).fill_diagonal_(0)
     if graph.edge_relations is not None and graph.edge_weights is not None:  # parallel edges share a weight
         entries = graph.plain_weights, graph.indices, graph.indptr

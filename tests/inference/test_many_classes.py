@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from gtrain import load_graph, memory
-from gtrain.inference import baselines, correct_smooth, propagation, tables
-from gtrain.inference.finishing import fit_finishing
+from gtrain import load_graph
+from gtrain.inference import baselines, correct_smooth, propagation
 from gtrain.inference.needs import needs
+from gtrain.inference.postprocess import fit_finishing
+from gtrain.memory import limit, tables
 from gtrain.models import build_model
 from tests.inference.disk import watching_memory
 from tests.inference.test_finishing import judge, propagating
@@ -43,8 +44,8 @@ def test_5000_classes_and_many_words_stay_within_a_small_bound(monkeypatch):
     graph = with_words(5200, 5000, 25_000)  # a table takes 100 MiB, and a weight a word and class 480 MiB
     least = needs(build_model(graph, hidden=2), graph, MIB, spreading=True).memory
     assert least < 200 * MIB
-    memory.trim()
-    with memory.bounded(bound := memory.used() + least), watching_memory() as seen:
+    limit.trim()
+    with limit.bounded(bound := limit.used() + least), watching_memory() as seen:
         after_training(graph)
     assert max(seen) <= bound
 

@@ -7,8 +7,8 @@ import torch
 from pyarrow import parquet
 
 from gtrain import InputError
-from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
-from gtrain.inference.predictions import prediction_table, write_table
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
+from gtrain.runs.output import prediction_table, write_table
 
 
 def graph_of(ids, labels, classes=None, test=()):

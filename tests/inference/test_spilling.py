@@ -7,11 +7,10 @@ import pytest
 import torch
 
 import gtrain
-from gtrain import InputError, chunked_pass, load_graph, memory
-from gtrain.graph import pieces
-from gtrain.inference import chunked
+from gtrain import InputError, chunked_pass, load_graph
+from gtrain.inference import layerwise
 from gtrain.inference.needs import Needs, chunk_budget, needs
-from gtrain.kernels import resident
+from gtrain.memory import chunks, limit, resident
 from gtrain.models import build_model
 from gtrain.models.registry import LAYERS
 from tests.graphs import plain_arrays, typed_graph
@@ -42,7 +41,7 @@ def test_any_order_gives_the_dense_formula_in_memory_and_on_disk(name, kind, mon
     graph = GRAPHS[kind](2)
     model = scrambled(build_model(graph, name=name, hidden=8, residual=name != "gat"))
     expected = reference_logits(model, graph)[: graph.target.count]
-    monkeypatch.setattr(chunked, "order_if_it_pays", shuffled)
+    monkeypatch.setattr(layerwise, "order_if_it_pays", shuffled)
     close(logits := chunked_pass(model, graph, chunk_bytes=9000), expected)
     close(chunked_pass(model, graph, [17, 2, 17]), expected[[17, 2, 17]])
     with all_on_disk():
@@ -53,7 +52,7 @@ def test_an_order_changes_no_fold_of_the_labels(monkeypatch):
     graph = typed_graph()
     model = scrambled(build_model(graph, hidden=8, label_inputs=True))
     expected = chunked_pass(model, graph)
-    monkeypatch.setattr(chunked, "order_if_it_pays", shuffled)
+    monkeypatch.setattr(layerwise, "order_if_it_pays", shuffled)
     close(chunked_pass(model, graph), expected)
 
 
@@ -86,7 +85,7 @@ def alike(first, second):
 def test_many_pieces_give_what_one_gives(tmp_path, monkeypatch, multi_label):
     graph = communities(multi_label=multi_label)
     metrics, _, (table, _) = results(gtrain.train(graph, out=tmp_path / "one", **SHORT))
-    monkeypatch.setattr(pieces, "AT_ONCE", 150)
+    monkeypatch.setattr(chunks, "AT_ONCE", 150)
     cut, _, (cut_table, _) = results(run := gtrain.train(graph, out=tmp_path / "many", **SHORT))
     assert metrics["final"]["correct_and_smooth"]
     assert alike(cut, metrics)
@@ -101,8 +100,8 @@ def test_the_least_memory_is_enough_for_an_input_that_is_larger():
     graph = load_graph(arrays)
     model = build_model(graph, name="gcn", hidden=4, label_inputs=True)  # 150 MiB of inputs, and of logits
     chunked_pass(model, graph, [0])
-    memory.trim()
-    bound = memory.used() + needs(model, graph, 8 * MIB).memory + 8 * MIB
+    limit.trim()
+    bound = limit.used() + needs(model, graph, 8 * MIB).memory + 8 * MIB
     with watching_memory() as seen:
         logits = chunked_pass(model, graph, memory=bound, chunk_bytes=8 * MIB)
     assert max(seen) <= bound < seen[0] + logits.nbytes
@@ -126,14 +125,14 @@ def test_too_little_memory_or_disk_is_refused_with_the_amount(tmp_path):
 
 
 def test_tables_that_have_room_need_no_scratch_disk(monkeypatch):
-    monkeypatch.setattr(memory, "room", lambda: 1000 * MIB)
-    monkeypatch.setattr(memory.shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    monkeypatch.setattr(limit, "room", lambda: 1000 * MIB)
+    monkeypatch.setattr(limit.shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
     Needs(0, 700 * MIB).check()
     with pytest.raises(InputError, match="GTRAIN_SCRATCH"):
         Needs(0, 1100 * MIB).check()
 
 
-@pytest.mark.parametrize("bounded", [memory.bounded, resident.bounded], ids=["host", "device"])
+@pytest.mark.parametrize("bounded", [limit.bounded, resident.bounded], ids=["host", "device"])
 def test_a_chunk_takes_at_most_a_sixteenth_of_the_bound(bounded):
     with bounded(160 * MIB):
         assert [chunk_budget(size * MIB) for size in (4, 4096)] == [4 * MIB, 10 * MIB]
@@ -144,5 +143,5 @@ def test_a_chunk_takes_at_most_a_sixteenth_of_the_bound(bounded):
 def test_only_the_default_chunk_grows_with_the_threads(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
     assert [chunk_budget(size * MIB) for size in (32, 64)] == [256 * MIB, 64 * MIB]
-    with memory.bounded(1600 * MIB):
+    with limit.bounded(1600 * MIB):
         assert chunk_budget(32 * MIB) == 100 * MIB

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from gtrain.kernels import buffers, threads
+from gtrain.kernels import threads
+from gtrain.memory import buffers
 
 LARGE = (1024, 256)
 

@@ -7,7 +7,7 @@ from torch_geometric import nn as pyg
 
 from gtrain import InputError, chunked_pass, load_graph
 from gtrain.dataloaders import FullSampler, Loader
-from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
 from gtrain.graph.hops import full_block
 from gtrain.kernels import backend, linear
 from gtrain.kernels.aggregate import aggregate

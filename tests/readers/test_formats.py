@@ -22,12 +22,12 @@ import torch
 
 from gtrain import InputError, load_graph
 from gtrain.cache import cache_home
-from gtrain.experiments.locating import locate
-from gtrain.experiments.sources import content_key
+from gtrain.experiments.datasets import content_key
 from gtrain.graph.store import write_store
 from gtrain.readers import zips
-from gtrain.readers.like import load_like
+from gtrain.readers.align import load_like
 from gtrain.readers.schema import Schema
+from gtrain.runs.locating import locate
 from tests.experiments.commands import gtrain, read_csv
 from tests.readers import samples
 from tests.readers.helpers import (

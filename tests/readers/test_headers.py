@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from gtrain import InputError, load_graph
 from gtrain.cli.main import app
 from gtrain.graph.store import write_store
-from gtrain.readers.like import load_like
+from gtrain.readers.align import load_like
 from gtrain.readers.schema import Schema
 from gtrain.readers.tables import delimited
 from tests.readers.helpers import (

@@ -12,11 +12,11 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
-from gtrain import InputError, load_graph, memory
-from gtrain.graph import runs, shelf
+from gtrain import InputError, load_graph
 from gtrain.graph.ids import Ids, IndexedIds
+from gtrain.memory import arena, arrow, limit
+from gtrain.readers.align import load_like
 from gtrain.readers.columns import matrices
-from gtrain.readers.like import load_like
 from gtrain.readers.schema import Schema
 from gtrain.readers.tables import delimited, records, sources
 from tests.readers.helpers import edges_of, features_of, labels_of, write
@@ -29,12 +29,12 @@ def shrink(monkeypatch):
     """Make runs a few rows long, and put every shelf on disk."""
 
     def shrink():
-        for module in (runs, matrices, records, sources):
+        for module in (arrow, matrices, records, sources):
             monkeypatch.setattr(module, "RUN", 700)
         monkeypatch.setattr(delimited, "_BLOCK", 1500)
-        monkeypatch.setattr(shelf, "_SMALL", 0)
-        monkeypatch.setattr(shelf, "_LEAST_FILE", 1 << 16)
-        monkeypatch.setattr(shelf, "_is_plenty", lambda size: False)
+        monkeypatch.setattr(arena, "_SMALL", 0)
+        monkeypatch.setattr(arena, "_LEAST_FILE", 1 << 16)
+        monkeypatch.setattr(arena, "_is_plenty", lambda size: False)
 
     return shrink
 
@@ -189,7 +189,7 @@ def test_a_late_line_may_bring_a_field_or_a_list(shrink, tmp_path):
 )
 def test_runs_join_as_arrow_joins_them(cells):
     whole = pa.concat_arrays([cells] * 11)
-    (joined,) = runs.joined([whole[start:stop]] for start, stop in [(0, 0), (0, 3), (3, 14), (14, 99)])
+    (joined,) = arrow.joined([whole[start:stop]] for start, stop in [(0, 0), (0, 3), (3, 14), (14, 99)])
     joined.validate(full=True)
     assert joined.equals(whole)
 
@@ -207,10 +207,10 @@ def test_ids_are_found_as_in_a_dict(shrink):
 @pytest.mark.skipif(sys.platform != "linux", reason="private memory is read from /proc")
 def test_columns_past_the_bound_take_no_private_memory():
     run = pa.array(["x" * 1000] * 1000, pa.large_string())
-    with memory.bounded((before := memory.used()) + 50 * MIB):
-        (column,) = runs.joined([run] for _ in range(100))
-        shelf.release()
-        assert column.nbytes > 95 * MIB and memory.used() - before < 40 * MIB
+    with limit.bounded((before := limit.used()) + 50 * MIB):
+        (column,) = arrow.joined([run] for _ in range(100))
+        arena.release()
+        assert column.nbytes > 95 * MIB and limit.used() - before < 40 * MIB
 
 
 def test_json_that_must_be_read_whole_is_refused_with_the_amount(tmp_path, monkeypatch):
@@ -218,5 +218,5 @@ def test_json_that_must_be_read_whole_is_refused_with_the_amount(tmp_path, monke
         tmp_path, edges_json=json.dumps([{"src": "a", "dst": "b"}] * 1000), labels_csv="id,label\na,x\nb,y\n"
     )
     monkeypatch.setattr(records, "_OBJECT_BYTES", 10_000)
-    with memory.bounded(memory.used() + 100 * MIB), pytest.raises(InputError, match=r"edges.json.*memory=\d"):
+    with limit.bounded(limit.used() + 100 * MIB), pytest.raises(InputError, match=r"edges.json.*memory=\d"):
         load_graph(tmp_path)

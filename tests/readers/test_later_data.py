@@ -11,7 +11,7 @@ import pytest
 import gtrain
 from gtrain import InputError, load_graph
 from gtrain.graph.store import write_store
-from gtrain.readers.like import load_like
+from gtrain.readers.align import load_like
 from gtrain.readers.schema import Schema
 from tests.readers.helpers import as_csv, edges_of, features_of, labels_of, pairs_of, write
 

@@ -7,7 +7,7 @@ import pytest
 
 from gtrain import InputError, load_graph
 from gtrain.graph.store import open_store, write_store
-from gtrain.readers.like import load_like
+from gtrain.readers.align import load_like
 from gtrain.readers.schema import Schema
 from tests.graphs import plain_arrays, typed_graph
 from tests.readers.helpers import EDGES, NODES, edges_of, features_of, labels_of, node_names, told, write

@@ -8,7 +8,7 @@ import pytest
 
 from gtrain import load_graph
 from gtrain.cli.common import split_arguments
-from gtrain.experiments.config import merge
+from gtrain.runs.config import merge
 
 PAGE = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
 

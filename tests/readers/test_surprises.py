@@ -9,9 +9,9 @@ import pytest
 
 from gtrain import InputError, load_graph
 from gtrain.cli.common import split_arguments, table_flags
-from gtrain.experiments.config import merge
-from gtrain.readers.like import load_like
+from gtrain.readers.align import load_like
 from gtrain.readers.schema import Schema
+from gtrain.runs.config import merge
 from tests.readers.helpers import edges_of, features_of, labels_of, node_names, pairs_of, write
 
 COUNT = 40

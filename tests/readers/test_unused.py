@@ -14,9 +14,9 @@ from torch_geometric.utils import from_networkx
 
 from gtrain import InputError, load_graph
 from gtrain.cli.common import split_arguments
-from gtrain.experiments.config import merge
-from gtrain.readers.like import load_like
+from gtrain.readers.align import load_like
 from gtrain.readers.schema import Schema
+from gtrain.runs.config import merge
 from tests.readers import samples
 from tests.readers.helpers import edges_of, features_of, labels_of, pairs_of, splits_of, write
 from tests.readers.samples import COUNT, EDGES, NODES, PAIRS, X, Y, assert_is_the_sample

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gtrain import InputError, load_graph, memory
+from gtrain import InputError, load_graph
+from gtrain.memory import limit
+from gtrain.readers.align import load_like
 from gtrain.readers.columns import wide
-from gtrain.readers.like import load_like
 from gtrain.readers.schema import Schema
 from gtrain.readers.tables import delimited
 from tests.readers.helpers import features_of, told, write
@@ -56,4 +57,4 @@ def test_more_columns_than_the_bound_has_room_for(tmp_path):
     rows = [["id", "label", *range(2, 90_000)], ["a", "x", *[1] * 89_998]]
     write(tmp_path, nodes_csv=rows, edges_csv="src,dst\na,a\n")
     with pytest.raises(InputError, match="Reading the 90,000 columns"):
-        load_graph(tmp_path, memory=memory.used() + (200 << 20))
+        load_graph(tmp_path, memory=limit.used() + (200 << 20))

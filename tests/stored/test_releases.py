@@ -13,8 +13,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import gtrain
-from gtrain.experiments.config import parse
 from gtrain.experiments.runner import schedule
+from gtrain.runs.config import parse
 from gtrain.settings import flat
 from tests.experiments import commands
 from tests.experiments.commands import read_csv

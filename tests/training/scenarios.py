@@ -15,14 +15,15 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import gtrain
-from gtrain import Callback, memory
+from gtrain import Callback
 from gtrain.dataloaders import NeighborSampler
 from gtrain.dataloaders.registry import make_sampler
-from gtrain.experiments.run import start
-from gtrain.graph.build import Edges, Nodes, RawGraph, build_graph
-from gtrain.inference import chunked
+from gtrain.distributed.ranks import join
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
+from gtrain.inference import layerwise
 from gtrain.kernels import backend
-from gtrain.ranks import join
+from gtrain.memory import spill
+from gtrain.runs.train import start
 from tests.graphs import plain_graph, typed_graph
 from tests.inference.disk import all_on_disk, watching_memory
 from tests.training.fixtures import SMALL, break_off, fit, noting, small_model, step_gradients
@@ -98,11 +99,13 @@ def gradients(name, ranks):
 def inference(name):
     graph, options, nodes = INFERENCE[name]
     builder = "listed_block" if backend.compiled(torch.device("cpu")) else "full_block"
-    rows, real = [], getattr(chunked, builder)
-    setattr(chunked, builder, lambda graph, part: rows.append(len(part)) or real(graph, part))
+    rows, real = [], getattr(layerwise, builder)
+    setattr(layerwise, builder, lambda graph, part: rows.append(len(part)) or real(graph, part))
     with (ranks := join()).together():
-        logits = chunked.split_pass(ranks, small_model(graph(), **options), graph(), nodes, chunk_bytes=3000)
-    setattr(chunked, builder, real)
+        logits = layerwise.split_pass(
+            ranks, small_model(graph(), **options), graph(), nodes, chunk_bytes=3000
+        )
+    setattr(layerwise, builder, real)
     return logits, sum(rows)
 
 
@@ -110,7 +113,7 @@ def spilled():
     """Return logits that only rank 1 spilled, and the private bytes taken to join 64 MiB on disk."""
     with all_on_disk() if RANK else nullcontext():
         logits = inference(next(iter(INFERENCE)))[0].clone()
-    table = torch.from_numpy(memory.on_disk((1 << 14, 1 << 10), np.float32)).fill_(RANK)
+    table = torch.from_numpy(spill.on_disk((1 << 14, 1 << 10), np.float32)).fill_(RANK)
     with (ranks := join()).together(), watching_memory() as seen:
         ranks.join_rows(table, [0, 1 << 13, 1 << 14])
     return logits, float(table.mean()), max(seen) - seen[0]

@@ -101,7 +101,7 @@ def test_a_step_that_fails_halfway_is_not_saved(tmp_path, monkeypatch):
 
     def on_step_end(state):
         if state.step == 4:  # the dense weights move before the embeddings
-            patch.setattr("gtrain.training.row_adam.RowAdam._update", None)
+            patch.setattr("gtrain.training.optim.row_adam.RowAdam._update", None)
 
     with monkeypatch.context() as patch:
         broken(tmp_path, graph, on_step_end, TypeError, **options)

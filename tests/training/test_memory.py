@@ -10,10 +10,11 @@ import torch
 from gtrain import Callback, InputError, Trainer, load_graph, train
 from gtrain.dataloaders import FullSampler, Loader, NeighborSampler
 from gtrain.dataloaders.registry import SAMPLERS
-from gtrain.experiments.config import read_toml
-from gtrain.experiments.run import start
-from gtrain.memory import bound, used
-from gtrain.training import memory, usage
+from gtrain.memory import usage
+from gtrain.memory.limit import bound, used
+from gtrain.runs.config import read_toml
+from gtrain.runs.train import start
+from gtrain.training import batch_budget
 from tests.graphs import plain_graph, same_weights, typed_graph
 from tests.training.fixtures import BrokenOffError, break_off, fit, noting, small_model, step_gradients
 
@@ -29,9 +30,9 @@ def sizes_seen(model):
 @pytest.fixture
 def steady(monkeypatch):
     """Hold the process's own size still, so that a budget of a few MiB more means something."""
-    monkeypatch.setattr("gtrain.memory.used", lambda: IN_USE)
+    monkeypatch.setattr("gtrain.memory.limit.used", lambda: IN_USE)
     monkeypatch.setattr(usage, "give_back", lambda device: None)
-    monkeypatch.setattr(memory, "_SLACK", 0)
+    monkeypatch.setattr(batch_budget, "_SLACK", 0)
 
 
 @pytest.mark.parametrize(

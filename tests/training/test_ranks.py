@@ -13,10 +13,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from gtrain import InputError, chunked_pass, launch, load_graph, load_run
+from gtrain import InputError, chunked_pass, load_graph, load_run
 from gtrain.cli.main import main
 from gtrain.dataloaders import Loader, NeighborSampler
-from gtrain.experiments.run_files import read_history
+from gtrain.distributed import launch
+from gtrain.runs.run_files import read_history
 from gtrain.training.step import DivergedError
 from tests.graphs import plain_graph, same_weights
 from tests.training import scenarios

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from gtrain.kernels.backend import using
-from gtrain.training.row_adam import RowAdam
+from gtrain.training.optim.row_adam import RowAdam
 
 
 @pytest.mark.parametrize("backend", ["auto", "torch"])

@@ -11,16 +11,16 @@ from gtrain.dataloaders import cache
 from gtrain.dataloaders.loader import Loader
 from gtrain.dataloaders.registry import make_sampler
 from gtrain.errors import InputError
-from gtrain.experiments import run_files
-from gtrain.experiments.restore import read_weights
-from gtrain.experiments.resuming import stored_config
 from gtrain.experiments.runner.budgets import methods, sampler_table
 from gtrain.experiments.runner.plan import Job
 from gtrain.experiments.runner.spec import spelled
 from gtrain.files import write_text
 from gtrain.graph.graph import Graph
 from gtrain.inference.metrics import Evaluation, decide
-from gtrain.models.network import Network
+from gtrain.models.stack import Network
+from gtrain.runs import run_files
+from gtrain.runs.restore import read_weights
+from gtrain.runs.resuming import stored_config
 from gtrain.training.trainer import Trainer
 
 COMPARED, FORMAT = "inference.json", 1

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from gtrain.dataloaders import cache
 from gtrain.errors import InputError
-from gtrain.experiments import folder as run_folder
-from gtrain.experiments import machine, run
-from gtrain.experiments.config import parse
-from gtrain.experiments.defaults import resolve
+from gtrain.experiments.datasets import LastGraph
 from gtrain.experiments.runner import comparison
 from gtrain.experiments.runner.plan import Job
-from gtrain.experiments.sources import LastGraph
 from gtrain.files import write_text
 from gtrain.graph.graph import Graph
+from gtrain.runs import folder as run_folder
+from gtrain.runs import machine, train
+from gtrain.runs.config import parse
+from gtrain.runs.defaults import resolve
 from gtrain.training.callbacks import Callback
 from gtrain.training.state import State
 
@@ -67,13 +67,13 @@ class Executor:
         if job.folder.parent not in self._warm:
             config = resolve(job.settings, graph)
             brief = config.train.model_copy(update=_ONE_STEP)
-            run.fit(config.model_copy(update={"train": brief}), graph, ())
+            train.fit(config.model_copy(update={"train": brief}), graph, ())
             self._warm.add(job.folder.parent)
 
     def _train(self, job: Job) -> None:
         own_peak, watch = machine.reset_peak_memory(), _Watch()
         started = time.perf_counter()
-        done = run.start(
+        done = train.start(
             job.source, job.settings, out=job.folder, resume=True, callbacks=[watch], load=self._load
         )
         seconds = done.metrics["seconds"]

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
-from gtrain.experiments import folder as run_folder
-from gtrain.experiments import run_files
 from gtrain.experiments.runner import comparison, jobs
 from gtrain.experiments.runner.plan import Cell, Job
-from gtrain.experiments.score_rows import TITLES
+from gtrain.report.score_rows import TITLES
+from gtrain.runs import folder as run_folder
+from gtrain.runs import run_files
 
 Curve = list[tuple[float, float]]  # seconds since preprocessing began, and the best validation score by then
 

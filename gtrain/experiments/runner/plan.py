@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from gtrain.errors import InputError
-from gtrain.experiments import sources
+from gtrain.experiments import datasets
 from gtrain.experiments.checks import check_settings, check_source
-from gtrain.experiments.config import merge, read_toml
-from gtrain.experiments.locating import locate, located_files
-from gtrain.experiments.recipes import Recipe, find_recipe, read_config
 from gtrain.experiments.runner.budgets import Budgets, check_budgets
 from gtrain.experiments.runner.spec import REPEATS, Block, spelled
+from gtrain.runs.config import merge, read_toml
+from gtrain.runs.locating import locate, located_files
+from gtrain.runs.recipes import Recipe, find_recipe, read_config
 from gtrain.settings import flat
 
 _Choice = tuple[str, dict[str, Any]]  # its words in the tables, and its settings
@@ -146,7 +146,7 @@ class _Planner:
         contents = {key: self._content(name) for key, name in (files | {"dataset": source or ""}).items()}
         words = [stem, *(settings.get(section, {}).get("name") for section in ("model", "sampler"))]
         slug = re.sub(r"[^\w-]+", "_", "-".join(filter(None, words)))[:80]
-        folder = self.out / f"{slug}-{sources.digest(flat(merge(settings, contents)))[:10]}"
+        folder = self.out / f"{slug}-{datasets.digest(flat(merge(settings, contents)))[:10]}"
         jobs: list[Job] = []
         for repeat in _repeats(block, settings.get("seed")):
             name = "-".join(f"{_SHORT[key]}{number}" for key, number in repeat.items())
@@ -156,7 +156,7 @@ class _Planner:
 
     def _content(self, name: str) -> str:
         if name not in self._contents:
-            self._contents[name] = sources.content_key(name, {self.file.resolve(), self.out.resolve()})
+            self._contents[name] = datasets.content_key(name, {self.file.resolve(), self.out.resolve()})
         return self._contents[name]
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from gtrain.experiments import charts
-from gtrain.experiments.markup import tag
+from gtrain.report import charts
+from gtrain.report.markup import tag
 
 _COLOURS = (
     "#2563c9",

@@ -9,15 +9,15 @@ import numpy as np
 from filelock import FileLock
 
 from gtrain.errors import InputError
-from gtrain.experiments import markup
-from gtrain.experiments.markup import beside, tag
 from gtrain.experiments.runner import plots, tables
 from gtrain.experiments.runner.outcomes import Curve, Row
 from gtrain.experiments.runner.plan import Experiment
 from gtrain.experiments.runner.plots import Series
 from gtrain.experiments.runner.tables import Table
-from gtrain.experiments.score_rows import TITLES
 from gtrain.files import write_text
+from gtrain.report import markup
+from gtrain.report.markup import beside, tag
+from gtrain.report.score_rows import TITLES
 
 _FILES = ("results.csv", "runs.csv", "inference.csv", "results.md", "report.html")
 _CURVE_POINTS = 100

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from gtrain.errors import InputError
-from gtrain.experiments.config import RunConfig
+from gtrain.runs.config import RunConfig
 from gtrain.settings import Natural, Settings, flat
 
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "micro_f1", "roc_auc"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gtrain.experiments.runner.outcomes import Row, Spread
-from gtrain.experiments.score_rows import TITLES
+from gtrain.report.score_rows import TITLES
 from gtrain.settings import flat
 
 ENVIRONMENTS = "Versions and hardware"

@@ -15,17 +15,17 @@ import tomli_w
 from optuna.trial import FrozenTrial, TrialState
 
 from gtrain.errors import InputError
-from gtrain.experiments import run
-from gtrain.experiments.config import merge, parse
-from gtrain.experiments.defaults import resolve
+from gtrain.experiments.datasets import LastGraph
 from gtrain.experiments.runner.spec import spelled
 from gtrain.experiments.runner.tables import as_csv
-from gtrain.experiments.score_rows import TITLES
-from gtrain.experiments.sources import LastGraph
 from gtrain.experiments.tuning.setup import BEST, TRIALS, Setup
 from gtrain.experiments.tuning.space import Space, suggest
 from gtrain.files import write_text
-from gtrain.kernels.buffers import is_out_of_memory
+from gtrain.memory.buffers import is_out_of_memory
+from gtrain.report.score_rows import TITLES
+from gtrain.runs import train
+from gtrain.runs.config import merge, parse
+from gtrain.runs.defaults import resolve
 from gtrain.training.callbacks import Callback
 from gtrain.training.state import State
 
@@ -100,7 +100,7 @@ class Search:
         settings = merge(self.setup.fixed, chosen, {"train.monitor": self.monitor})
         with self.load.under(self.setup.source, parse(settings)) as graph, _quiet():
             config = resolve(settings, graph)
-            run.fit(config, graph, [watch])
+            train.fit(config, graph, [watch])
         if watch.best is None:
             raise InputError("The run made no validation to tune on. Set train.val_every to 1 or more.")
         trial.set_user_attr("epochs", watch.epochs)

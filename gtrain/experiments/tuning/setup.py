@@ -10,11 +10,11 @@ import tomli_w
 
 from gtrain.errors import InputError
 from gtrain.experiments.checks import check_settings, check_source
-from gtrain.experiments.config import merge, read_toml
-from gtrain.experiments.locating import locate, located_files
-from gtrain.experiments.recipes import read_config
 from gtrain.experiments.tuning.space import Space, check_space, read_space
 from gtrain.files import check_format, write_text
+from gtrain.runs.config import merge, read_toml
+from gtrain.runs.locating import locate, located_files
+from gtrain.runs.recipes import read_config
 from gtrain.settings import flat
 
 FORMAT = 1

@@ -7,9 +7,9 @@ from pydantic import StrictInt, model_validator
 
 from gtrain.errors import InputError
 from gtrain.experiments.checks import check_settings
-from gtrain.experiments.config import RunConfig, merge
 from gtrain.graph.graph import Graph
 from gtrain.models.registry import find_layer
+from gtrain.runs.config import RunConfig, merge
 from gtrain.settings import Settings, flat
 
 if TYPE_CHECKING:

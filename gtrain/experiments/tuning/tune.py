@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gtrain.errors import InputError
-from gtrain.experiments import folder as run_folder
-from gtrain.experiments.config import merge, parse
-from gtrain.experiments.defaults import resolve
-from gtrain.experiments.sources import LastGraph, digest
+from gtrain.experiments.datasets import LastGraph, digest
 from gtrain.experiments.tuning import setup as setups
 from gtrain.experiments.tuning.setup import Request, Setup
 from gtrain.experiments.tuning.space import check_space, default_space
+from gtrain.runs import folder as run_folder
+from gtrain.runs.config import merge, parse
+from gtrain.runs.defaults import resolve
 from gtrain.training import fingerprint, records
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.ids import IndexedIds
-from gtrain.graph.runs import bytes_of, changed, is_one_run, offsets_of, runs, taken
-from gtrain.kernels.jit import Array
+from gtrain.memory.arrow import bytes_of, changed, is_one_run, offsets_of, runs, taken
 
 TEXT = pa.large_string()
 _EXACT_FLOATS = 2**53

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.ids import Ids
-from gtrain.kernels.jit import Array
 from gtrain.readers.columns.column import Column, distinct, to_array
 from gtrain.readers.columns.numbers import is_missing, is_number, read_numbers
 

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 import scipy.sparse
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.ids import Ids
-from gtrain.graph.runs import even_runs
-from gtrain.kernels.jit import Array
+from gtrain.memory.arrow import even_runs
 from gtrain.readers.columns import tokens, vectors
 from gtrain.readers.columns.column import TEXT, Column
 from gtrain.readers.columns.dates import read_dates

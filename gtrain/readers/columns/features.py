@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
-from gtrain.graph.arrays import check_width
-from gtrain.graph.shelf import Shelf, need
-from gtrain.kernels.jit import Array
+from gtrain.graph.build.arrays import check_width
+from gtrain.memory.arena import Shelf, need
 from gtrain.readers.columns.column import Column, loose, some
 from gtrain.readers.columns.dates import SERIALS
 from gtrain.readers.columns.encoders import KINDS, Encoded, Encoder, Number, Scale, TextModel

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gtrain.arrays import Array
 from gtrain.graph.ids import IndexedIds
-from gtrain.kernels.jit import Array
 from gtrain.readers.columns import tokens, vectors
 from gtrain.readers.columns.column import TEXT, Column, distinct, in_words, quoted
 from gtrain.readers.columns.dates import SERIALS, is_date, is_temporal, read_serials

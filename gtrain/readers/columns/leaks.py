@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from gtrain.kernels.jit import Array
+from gtrain.arrays import Array
 from gtrain.readers.columns.column import Column, distinct
 
 log = logging.getLogger("gtrain")

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gtrain.graph.runs import RUN, even_runs
-from gtrain.graph.shelf import Shelf
-from gtrain.kernels.jit import Array
+from gtrain.arrays import Array
+from gtrain.memory.arena import Shelf
+from gtrain.memory.arrow import RUN, even_runs
 
 
 def stacked(blocks: Iterable[Any], rows: int, shelf: Shelf | None = None) -> Any:

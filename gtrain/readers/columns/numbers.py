@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gtrain.arrays import Array
 from gtrain.graph.ids import Ids
-from gtrain.graph.runs import is_one_run, runs
-from gtrain.kernels.jit import Array
+from gtrain.memory.arrow import is_one_run, runs
 from gtrain.readers.columns.column import Column, distinct, to_array
 
 _WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "nil", "<na>", "nat", "\\n", "-", "--", "?", ".")

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from gtrain.graph import shelf
+from gtrain.arrays import Array
 from gtrain.graph.ids import IndexedIds
-from gtrain.kernels.jit import Array
+from gtrain.memory import arena
 from gtrain.readers.columns.column import TEXT, Column, tidy, to_array
 from gtrain.readers.columns.titles import title_of
 
@@ -45,8 +45,8 @@ def commonest(
     for run in column.runs():
         found = cut(run)
         counts = found.counts(names.add(found.texts), (len(run), len(names)))
-        np.add.at(spread := shelf.grown(spread, len(names)), counts.indices, 1)
-    shelf.need(_SORTING * len(names), f"{column.source}: the vocabulary of {column.name!r}")
+        np.add.at(spread := arena.grown(spread, len(names)), counts.indices, 1)
+    arena.need(_SORTING * len(names), f"{column.source}: the vocabulary of {column.name!r}")
     table = pa.table({"name": names.arrow, "cells": spread[: len(names)]})
     order = to_array(pc.sort_indices(table, [("cells", "descending"), ("name", "ascending")])[:most])
     order = order[spread[order] >= least]

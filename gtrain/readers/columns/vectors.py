@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gtrain.kernels.jit import Array
+from gtrain.arrays import Array
 from gtrain.readers.columns import tokens
 from gtrain.readers.columns.column import TEXT, Column, tidy, to_array
 from gtrain.readers.columns.numbers import GAPS

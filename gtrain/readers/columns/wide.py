@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gtrain.graph.runs import even_runs
-from gtrain.kernels.jit import Array
+from gtrain.arrays import Array
+from gtrain.memory.arrow import even_runs
 from gtrain.readers.columns.column import TEXT, Column, to_array
 from gtrain.readers.columns.numbers import GAPS, plain_numbers
 

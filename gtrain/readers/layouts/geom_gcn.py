@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
-from gtrain.graph.arrays import check_width
-from gtrain.graph.build import RawGraph
-from gtrain.kernels.jit import Array
+from gtrain.graph.build.arrays import check_width
+from gtrain.graph.build.raw import RawGraph
 from gtrain.readers import arrays
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import check_read_whole, find, need, open_text

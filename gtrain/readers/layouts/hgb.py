@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError, unknown
-from gtrain.graph.build import Edges, Nodes, RawGraph
-from gtrain.kernels.jit import Array
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph
 from gtrain.readers.arrays import check_split_index
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import check_read_whole, find, need, open_text

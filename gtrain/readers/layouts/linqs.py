@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from gtrain.errors import InputError
-from gtrain.graph.build import PLAIN_TYPE, RawGraph
+from gtrain.graph.build.raw import PLAIN_TYPE, RawGraph
 from gtrain.readers.columns.column import some
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import find, need, suffix

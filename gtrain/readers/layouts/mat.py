@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from gtrain.errors import InputError
-from gtrain.graph.build import RawGraph
+from gtrain.graph.build.raw import RawGraph
 from gtrain.readers import attributes, signatures
 from gtrain.readers.columns.column import some
 from gtrain.readers.config import DataConfig

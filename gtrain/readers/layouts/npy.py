@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gtrain.graph.build import RawGraph
+from gtrain.graph.build.raw import RawGraph
 from gtrain.graph.mapped import open_npy, read_header
 from gtrain.readers import attributes
 from gtrain.readers.config import DataConfig

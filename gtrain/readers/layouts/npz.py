@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.errors import InputError
-from gtrain.graph.build import RawGraph
+from gtrain.graph.build.raw import RawGraph
 from gtrain.graph.mapped import read_header
-from gtrain.graph.pieces import converted, pieces_of
-from gtrain.kernels.jit import Array
+from gtrain.memory import spill
+from gtrain.memory.chunks import converted, pieces_of
 from gtrain.readers import attributes, zips
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import reading, the_only
@@ -92,7 +92,7 @@ class _Archive(Mapping[str, Array]):
                 raise ValueError(f"{name} is a pickle, which gtrain does not run")
             if math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
                 raise EOFError(f"{name} is not of the size that it states")
-            flat = memory.zeros(math.prod(shape), dtype)
+            flat = spill.zeros(math.prod(shape), dtype)
             for part in pieces_of(flat):
                 flat[part] = np.frombuffer(stream.read(flat[part].nbytes), dtype)
         return flat.reshape(shape, order="F" if fortran else "C")

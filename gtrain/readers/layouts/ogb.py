@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError, unknown
-from gtrain.graph.arrays import to_numpy
-from gtrain.graph.build import PLAIN_TYPE, Edges, Nodes, RawGraph
-from gtrain.graph.pieces import joined
-from gtrain.kernels.jit import Array
+from gtrain.graph.build.arrays import to_numpy
+from gtrain.graph.build.raw import PLAIN_TYPE, Edges, Nodes, RawGraph
+from gtrain.memory.chunks import joined
 from gtrain.readers.arrays import check_split_index
 from gtrain.readers.columns.column import some
 from gtrain.readers.config import DataConfig

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from gtrain.errors import InputError
-from gtrain.graph.build import Edges, Nodes, RawGraph
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph
 from gtrain.readers.arrays import check_split_index
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import check_read_whole

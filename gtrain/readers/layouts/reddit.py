@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gtrain.graph.build import RawGraph
+from gtrain.graph.build.raw import RawGraph
 from gtrain.readers import arrays
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import need

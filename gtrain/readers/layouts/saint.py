@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gtrain import memory
 from gtrain.errors import InputError
-from gtrain.graph.arrays import to_numpy
-from gtrain.graph.build import RawGraph
+from gtrain.graph.build.arrays import to_numpy
+from gtrain.graph.build.raw import RawGraph
 from gtrain.graph.mapped import open_npy
+from gtrain.memory import spill
 from gtrain.readers import arrays
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import check_read_whole, find, need, open_text, read_json
@@ -61,7 +61,7 @@ def _labels(file: Path, count: int) -> Any:
         for classes in _parts_of_map(file):
             nodes, values = np.array(list(classes), np.int64), np.array(list(classes.values()), np.float32)
             if labels is None:
-                labels = memory.zeros((count, *values.shape[1:]), np.float32)
+                labels = spill.zeros((count, *values.shape[1:]), np.float32)
                 labels[:] = np.nan
             if len(outside := nodes[(nodes < 0) | (nodes >= count)]):
                 raise InputError(

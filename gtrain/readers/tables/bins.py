@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtrain.graph.build import Edges
-from gtrain.graph.pieces import pieces
-from gtrain.graph.shelf import Shelf, grown
-from gtrain.kernels.jit import Array
+from gtrain.arrays import Array
+from gtrain.graph.build.raw import Edges
+from gtrain.memory.arena import Shelf, grown
+from gtrain.memory.chunks import pieces
 
 Key = tuple[str, str, str]  # a relation's name, and the node types that it leaves and reaches
 

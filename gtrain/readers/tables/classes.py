@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
+from gtrain.graph.build.labels import check_classes
 from gtrain.graph.ids import Ids, IndexedIds
-from gtrain.graph.labels import check_classes
-from gtrain.graph.runs import even_runs, runs
-from gtrain.graph.shelf import Shelf, zeros
-from gtrain.kernels.jit import Array
+from gtrain.memory.arena import Shelf, zeros
+from gtrain.memory.arrow import even_runs, runs
 from gtrain.readers.columns import tokens
 from gtrain.readers.columns.column import Column, composed, lookalikes, quoted, some, spelling_key, to_array
 from gtrain.readers.columns.numbers import is_missing

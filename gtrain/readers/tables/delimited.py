@@ -21,9 +21,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gtrain import memory
 from gtrain.errors import InputError
-from gtrain.graph.shelf import need
+from gtrain.memory import limit
+from gtrain.memory.arena import need
 from gtrain.readers.columns.column import TEXT, quoted, tidy, to_array
 from gtrain.readers.files import open_text, suffix
 from gtrain.readers.tables.header import Expected, Head, Record, find_head, is_blank, is_comment
@@ -105,7 +105,7 @@ def _block_size(fields: int) -> int:
     if fields < _WIDE:
         return _BLOCK
     wanted = min(max(4 * _BLOCK, 2000 * fields), _LONGEST_BLOCK)
-    return max(_BLOCK, min(wanted, (memory.room() - _A_COLUMN * fields) // _A_CHARACTER))
+    return max(_BLOCK, min(wanted, (limit.room() - _A_COLUMN * fields) // _A_CHARACTER))
 
 
 def _filled_length(record: Record) -> int:

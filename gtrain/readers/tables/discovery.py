@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gtrain.errors import InputError, unknown
-from gtrain.graph.build import PLAIN_TYPE
+from gtrain.graph.build.raw import PLAIN_TYPE
 from gtrain.readers.columns.column import loose, some
 from gtrain.readers.config import FILE_KEYS, DataConfig
 from gtrain.readers.files import suffix

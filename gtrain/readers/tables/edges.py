@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError, unknown
-from gtrain.graph.build import PLAIN_RELATION, Edges
-from gtrain.graph.runs import Joiner
-from gtrain.kernels.jit import Array
+from gtrain.graph.build.raw import PLAIN_RELATION, Edges
+from gtrain.memory.arrow import Joiner
 from gtrain.readers.columns.column import Column, composed, distinct, lookalikes, some, to_array
 from gtrain.readers.columns.dates import is_date
 from gtrain.readers.columns.numbers import is_number, read_marked, read_numbers

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
-from gtrain.graph.arrays import check_width, to_numpy, to_scipy
+from gtrain.graph.build.arrays import check_width, to_numpy, to_scipy
 from gtrain.graph.ids import Ids
 from gtrain.graph.mapped import open_npy
-from gtrain.graph.shelf import Shelf
-from gtrain.kernels.jit import Array
+from gtrain.memory.arena import Shelf
 from gtrain.readers.columns.column import TEXT, Column, is_unique, quoted, some
 from gtrain.readers.columns.matrices import rows_of, side_by_side
 from gtrain.readers.columns.numbers import read_marked

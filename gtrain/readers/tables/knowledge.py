@@ -8,13 +8,13 @@ from itertools import product
 import numpy as np
 import pyarrow.compute as pc
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError, unknown
-from gtrain.graph.build import PLAIN_TYPE, Edges, Nodes, RawGraph
+from gtrain.graph.build.raw import PLAIN_TYPE, Edges, Nodes, RawGraph
+from gtrain.graph.build.splits import is_labelled
 from gtrain.graph.ids import Ids
-from gtrain.graph.pieces import pieces
-from gtrain.graph.shelf import need
-from gtrain.graph.splits import is_labelled
-from gtrain.kernels.jit import Array
+from gtrain.memory.arena import need
+from gtrain.memory.chunks import pieces
 from gtrain.readers.columns.column import to_array
 from gtrain.readers.config import DataConfig
 from gtrain.readers.tables.bins import EdgeBins

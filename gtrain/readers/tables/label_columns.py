@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gtrain.graph.runs import even_runs, joined
-from gtrain.kernels.jit import Array
+from gtrain.arrays import Array
+from gtrain.memory.arrow import even_runs, joined
 from gtrain.readers.columns.column import TEXT, Column, loose, some, to_array
 from gtrain.readers.tables.readings import LabelForm, Reading
 from gtrain.readers.tables.table import Table

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from gtrain.errors import InputError, unknown
-from gtrain.graph.build import PLAIN_TYPE
+from gtrain.graph.build.raw import PLAIN_TYPE
 from gtrain.readers.config import DataConfig, Kinds, Name
 from gtrain.readers.files import open_text
 from gtrain.readers.tables.sources import split_sheet

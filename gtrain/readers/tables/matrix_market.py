@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from gtrain import memory
 from gtrain.errors import InputError
-from gtrain.graph.build import check_nodes
+from gtrain.graph.build.raw import check_nodes
 from gtrain.graph.ids import Ids
-from gtrain.graph.runs import even_runs
+from gtrain.memory import limit
+from gtrain.memory.arrow import even_runs
 from gtrain.readers import signatures
 from gtrain.readers.columns.column import TEXT
 from gtrain.readers.files import open_bytes
@@ -43,7 +43,7 @@ def read_matrix(file: Path) -> Any:
     from scipy.io import mminfo, mmread
 
     with open_bytes(file, progress=True) as stream:
-        memory.need(2 * stream.seek(0, 2), f"Reading {file} (whole, unlike CSV or Parquet)")
+        limit.need(2 * stream.seek(0, 2), f"Reading {file} (whole, unlike CSV or Parquet)")
         stream.seek(0)
         text = stream.read().removeprefix(b"\xef\xbb\xbf").lstrip()
     if signatures.format_of(text[: signatures.HEAD]) is None:
@@ -57,7 +57,7 @@ def read_matrix(file: Path) -> Any:
             raise ValueError(f"it is too short for the {entries:,} entries that it states")
     except _UNREADABLE as error:
         raise _unreadable(file, error) from None
-    memory.need(_AN_ENTRY * entries, f"Reading the {entries:,} entries of {file}")
+    limit.need(_AN_ENTRY * entries, f"Reading the {entries:,} entries of {file}")
     try:
         return mmread(io.BytesIO(text if text.endswith(b"\n") else text + b"\n"))
     except _UNREADABLE as error:

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
-from gtrain.graph.build import check_nodes
+from gtrain.graph.build.raw import check_nodes
 from gtrain.graph.ids import Ids, IndexedIds
-from gtrain.graph.runs import runs
-from gtrain.kernels.jit import Array
+from gtrain.memory.arrow import runs
 from gtrain.readers.columns.column import Column, distinct, is_unique, quoted
 from gtrain.readers.tables.table import Table, check_room
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from gtrain.errors import InputError
-from gtrain.graph.runs import Pile
+from gtrain.memory.arrow import Pile
 from gtrain.readers.columns.column import TEXT, some, to_array
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.table import Table

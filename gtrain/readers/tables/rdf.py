@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from gtrain.errors import InputError
-from gtrain.graph.shelf import need
+from gtrain.memory.arena import need
 from gtrain.readers.columns.column import TEXT
 from gtrain.readers.files import open_bytes, suffix
 from gtrain.readers.tables.table import Table

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from gtrain.errors import InputError
-from gtrain.graph.build import PLAIN_RELATION, PLAIN_TYPE, Nodes, RawGraph
+from gtrain.graph.build.raw import PLAIN_RELATION, PLAIN_TYPE, Nodes, RawGraph
 from gtrain.graph.ids import Ids
-from gtrain.graph.shelf import need, release
+from gtrain.memory.arena import need, release
 from gtrain.readers.arrays import check_split_index
 from gtrain.readers.config import DataConfig, ForPrediction
 from gtrain.readers.tables.edges import EdgeReader

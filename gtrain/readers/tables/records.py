@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gtrain import memory
 from gtrain.errors import InputError
-from gtrain.graph.runs import RUN, Pile
-from gtrain.graph.shelf import need
+from gtrain.memory import limit
+from gtrain.memory.arena import need
+from gtrain.memory.arrow import RUN, Pile
 from gtrain.readers.columns.column import TEXT, to_array
 from gtrain.readers.files import open_bytes, open_text, read_json
 from gtrain.readers.tables.table import Table
@@ -25,7 +25,7 @@ _LISTS = pa.large_list(TEXT)
 
 
 def read_whole_json(file: Path, **options: Any) -> Any:
-    if memory.bound() is not None:
+    if limit.bound() is not None:
         with open_bytes(file) as stream:
             size = stream.seek(0, 2)
         need(_OBJECT_BYTES * size, f"Reading {file} (whole, unlike JSON Lines or CSV)")

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from gtrain.errors import InputError, unknown
-from gtrain.graph.runs import RUN, Pile, even_runs, weight
-from gtrain.graph.shelf import Shelf, need
+from gtrain.memory.arena import Shelf, need
+from gtrain.memory.arrow import RUN, Pile, even_runs, weight
 from gtrain.readers import signatures, zips
 from gtrain.readers.files import first_bytes, format_of, open_bytes, reading, suffix
 from gtrain.readers.tables import matrix_market, parts, rdf, tensors

@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gtrain import memory
+from gtrain.arrays import Array
 from gtrain.errors import InputError
-from gtrain.graph.runs import Joiner, taken
-from gtrain.graph.shelf import need
-from gtrain.kernels.jit import Array
+from gtrain.memory import limit
+from gtrain.memory.arena import need
+from gtrain.memory.arrow import Joiner, taken
 from gtrain.readers.columns.column import TEXT, Column, loose, some, tidy, to_array
 from gtrain.readers.columns.titles import names_of
 
@@ -191,7 +191,7 @@ def _without_header(table: Table, titles: list[str]) -> Table:
 
 def check_room(rows: int, what: str) -> None:
     """Cells may go to disk, but the numbers that are worked out for each row do not."""
-    need(_WORK_A_ROW * rows + min(_WORK_A_ROW * rows, memory.WORK), what)
+    need(_WORK_A_ROW * rows + min(_WORK_A_ROW * rows, limit.WORK), what)
 
 
 def find_name(among: Iterable[str], *names: str) -> str | None:

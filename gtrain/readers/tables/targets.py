@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gtrain.arrays import Array
 from gtrain.errors import InputError
+from gtrain.graph.build.splits import SPLITS, is_labelled, split_by_time
 from gtrain.graph.ids import Ids
-from gtrain.graph.runs import changed
-from gtrain.graph.splits import SPLITS, is_labelled, split_by_time
-from gtrain.kernels.jit import Array
+from gtrain.memory.arrow import changed
 from gtrain.readers.columns.column import TEXT, Column, distinct, loose, quoted, some, tidy
 from gtrain.readers.columns.dates import is_date, is_temporal, read_dates
 from gtrain.readers.columns.numbers import is_missing, read_numbers

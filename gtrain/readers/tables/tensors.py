@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gtrain.graph.arrays import check_width
-from gtrain.graph.runs import offsets_of
-from gtrain.graph.shelf import need
+from gtrain.graph.build.arrays import check_width
+from gtrain.memory.arena import need
+from gtrain.memory.arrow import offsets_of
 
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 

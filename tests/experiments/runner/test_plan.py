@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from gtrain import InputError
-from gtrain.experiments import recipes
 from gtrain.experiments.runner.plan import read_experiment
+from gtrain.runs import recipes
 from tests.training.fixtures import graph_folder
 
 RECIPE = """

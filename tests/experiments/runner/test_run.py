@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import gtrain as library
-from gtrain import memory
 from gtrain.dataloaders.full import FullSampler
 from gtrain.dataloaders.registry import SAMPLERS
-from gtrain.experiments import sources
+from gtrain.experiments import datasets
 from gtrain.experiments.runner import budgets, jobs, schedule
 from gtrain.experiments.runner.report import mean_curve
+from gtrain.memory import limit
 from tests.experiments.commands import gtrain, read_csv
 from tests.training.fixtures import graph_folder, without_timings
 
@@ -76,8 +76,8 @@ def written():
 
 
 def test_the_tables_hold_the_mean_and_spread_of_ordinary_runs(run, monkeypatch):
-    loads, load = [], sources.load_graph
-    monkeypatch.setattr(sources, "load_graph", lambda *a, **k: loads.append(a) or load(*a, **k))
+    loads, load = [], datasets.load_graph
+    monkeypatch.setattr(datasets, "load_graph", lambda *a, **k: loads.append(a) or load(*a, **k))
     status, printed = run('models = ["gcn", "sage"]\nseeds = 3\npublished = 81.5\nsource = "<i>A|B"')
     assert (status, len(loads)) == (0, 1)
     sage, row = folders()[3:], read_csv("out/results.csv")[1]
@@ -211,11 +211,11 @@ def test_the_mean_curve_begins_when_all_have_a_score_and_keeps_ended_runs():
 @pytest.mark.parametrize("command", ["run", "tune"])
 def test_memory_bounds_the_loading_too(command, run, monkeypatch):
     def load_graph(*_):
-        bounds.append(memory.bound())
+        bounds.append(limit.bound())
         raise library.InputError("far enough")
 
     bounds = []
-    monkeypatch.setattr(sources, "load_graph", load_graph)
+    monkeypatch.setattr(datasets, "load_graph", load_graph)
     cpu = {
         "run": 'settings.memory = "64GiB"\nsettings.device = "cpu"',
         "tune": ["memory=64GiB", "device=cpu"],

@@ -1,0 +1,65 @@
+"""Task-oriented extraction (KG-TOSA; Abdallah et al. 2024): only what lies near the target nodes."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from gtrain.memory import spill
+from gtrain.graph.build.raw import Edges
+from gtrain.graph.build.raw import Nodes
+from gtrain.graph.build.raw import RawGraph
+from gtrain.graph.build.raw import checked
+from gtrain.graph.ids import Ids
+from gtrain.memory.chunks import kept
+from gtrain.memory.chunks import pieces
+from gtrain.memory.chunks import taken
+from gtrain.arrays import Array
+
+log = logging.getLogger("gtrain")
+
+
+def extract(raw: RawGraph, hops: int, *, both_ways: bool) -> RawGraph:
+    """Keep the nodes and edges that a walk of at most `hops` steps from a target node can use."""
+    raw = checked(raw)
+    reached = {nodes.name: np.full(nodes.count, nodes.name == raw.target) for nodes in raw.nodes}
+    walked = [spill.zeros(len(edges.src), bool) for edges in raw.edges]
+    for _ in range(hops):
+        before = {name: mask.copy() for name, mask in reached.items()}
+        for edges, keep in zip(raw.edges, walked, strict=True):
+            for part in pieces(len(keep)):
+                src, dst = edges.src[part], edges.dst[part]
+                keep[part] = before[edges.src_type][src] | (both_ways & before[edges.dst_type][dst])
+                if edges.weight is not None:
+                    keep[part] &= edges.weight[part].astype(np.float32) > 0
+                reached[edges.src_type][src[keep[part]]] = reached[edges.dst_type][dst[keep[part]]] = True
+    numbers = {name: np.cumsum(keep, dtype=np.int32) - 1 for name, keep in reached.items()}
+    near = replace(
+        raw,
+        nodes=[_keep_nodes(nodes, reached[nodes.name]) for nodes in raw.nodes if reached[nodes.name].any()],
+        edges=[
+            _keep_edges(e, keep, numbers) for e, keep in zip(raw.edges, walked, strict=True) if keep.any()
+        ],
+    )
+    shares = (f"{after:,} of {before:,}" for after, before in zip(_sizes(near), _sizes(raw), strict=True))
+    log.info("Extraction with data.hops={} kept {} nodes, {} edges and {} relations.".format(hops, *shares))
+    return near
+
+
+def _sizes(raw: RawGraph) -> tuple[int, int, int]:
+    return sum(nodes.count for nodes in raw.nodes), sum(len(e.src) for e in raw.edges), len(raw.edges)
+
+
+def _keep_nodes(nodes: Nodes, keep: Array) -> Nodes:
+    if keep.all():
+        return nodes
+    rows = np.flatnonzero(keep).astype(np.int32)
+    features = None if nodes.features is None else nodes.features.take(rows)
+    # Nodes known by position keep the position that they had, as their id.
+    return replace(nodes, count=len(rows), features=features, ids=Ids.of(nodes.ids, nodes.count).take(rows))
+
+
+def _keep_edges(edges: Edges, keep: Array, numbers: dict[str, Array]) -> Edges:
+    src = taken(numbers[edges.src_type], kept(edges.src, keep))
+    dst = taken(numbers[edges.dst_type], kept(edges.dst, keep))
+    return replace(edges, src=src, dst=dst, weight=None if edges.weight is None else kept(edges.weight, keep))

@@ -1,0 +1,74 @@
+"""A device's memory: the room under the `memory` setting, and host tables that have a copy there."""
+
+import sys
+import weakref
+from contextlib import AbstractContextManager, suppress
+
+import torch
+from torch import Tensor
+
+from gtrain.arrays import Array
+from gtrain.memory import transfer
+from gtrain.memory.limit import in_force
+
+_SHARE_OF_ROOM = 0.5  # that one table may take, so that there is room left to work on it
+
+_copies: dict[
+    tuple[int, torch.device], Tensor
+] = {}  # by the host array's id; the prefetch thread reads it too
+_bounds: list[int] = []
+
+
+def bounded(limit: int | None) -> AbstractContextManager[None]:
+    """Put the `memory` setting in force on the device. Of several bounds, the lowest holds."""
+    if limit is not None and not _bounds and sum(copy.nbytes for copy in _copies.values()) > limit / 2:
+        _copies.clear()  # they were made with more room
+    return in_force(_bounds, limit)
+
+
+def bound() -> int:
+    return min(_bounds, default=sys.maxsize)
+
+
+def room(device: torch.device) -> int:
+    """Return the bytes that tensors may still take on a GPU."""
+    capacity = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+    return min(capacity, bound()) - torch.cuda.memory_allocated(device)
+
+
+def fits(size: int, device: torch.device, reserved: int = 0) -> bool:
+    """Tell whether a table of so many bytes should lie on the device. On a CPU, `memory.fits` decides."""
+    return transfer.is_remote(device) and size <= _SHARE_OF_ROOM * (room(device) - reserved)
+
+
+def copy_of(host: Array | Tensor, device: torch.device, reserved: int = 0) -> Tensor | None:
+    """Return the array on the device, or None if it has no room there beside `reserved` bytes.
+
+    All callers share one copy, which lasts as long as the array. The CPU needs none.
+    """
+    if not transfer.is_remote(device):
+        return transfer.as_tensor(host)
+    if (copy := existing_copy(host, device)) is None and fits(host.nbytes, device, reserved):
+        with suppress(torch.OutOfMemoryError):  # another process was quicker
+            copy = forced_copy(host, device)
+    return copy
+
+
+def all_fit(arrays: list[Array], device: torch.device, reserved: int = 0) -> bool:
+    """Tell whether those of the arrays that have no copy yet have room on the device together."""
+    lacking = {id(array): array.nbytes for array in arrays if existing_copy(array, device) is None}
+    return not lacking or not transfer.is_remote(device) or fits(sum(lacking.values()), device, reserved)
+
+
+def existing_copy(host: Array | Tensor, device: torch.device) -> Tensor | None:
+    return _copies.get((id(host), transfer.indexed(device)))
+
+
+def forced_copy(host: Array | Tensor, device: torch.device) -> Tensor:
+    """`copy_of` for a small array that the work cannot do without."""
+    if not transfer.is_remote(device):
+        return transfer.as_tensor(host)
+    if (key := (id(host), transfer.indexed(device))) not in _copies:
+        _copies[key] = transfer.as_tensor(host).to(device, copy=True)  # waited for, so any stream may read it
+        weakref.finalize(host, _copies.pop, key, None).atexit = False
+    return _copies[key]

@@ -1,0 +1,301 @@
+"""New or grown data, read so that it lines up with the graph that a model was trained on."""
+
+import os
+import zipfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+import torch
+
+from gtrain.arrays import Array
+from gtrain.errors import InputError
+from gtrain.graph.build.arrays import to_features, to_sparse
+from gtrain.graph.build.labels import read_labels
+from gtrain.graph.build.raw import PLAIN_RELATION, Edges, Nodes, RawGraph, build_graph, target_of
+from gtrain.graph.build.splits import SPLITS
+from gtrain.graph.graph import Graph
+from gtrain.kernels.rows import Rows
+from gtrain.kernels.sparse import SparseMatrix
+from gtrain.memory import spill
+from gtrain.memory.chunks import pieces
+from gtrain.readers.columns import features
+from gtrain.readers.columns.column import some
+from gtrain.readers.columns.encoders import ENCODERS
+from gtrain.readers.columns.matrices import side_by_side
+from gtrain.readers.config import FILE_KEYS, ForPrediction
+from gtrain.readers.files import format_of, suffix
+from gtrain.readers.needs import check_memory, leaving_room
+from gtrain.readers.prepare import extracted
+from gtrain.readers.schema import Schema, TypeSchema
+from gtrain.readers.signatures import MATRIX_MARKET
+from gtrain.readers.sources import read_source
+from gtrain.readers.tables import parts
+from gtrain.readers.tables.bins import EdgeBins
+from gtrain.readers.tables.classes import as_trained
+from gtrain.readers.tables.readings import READINGS
+from gtrain.readers.tables.sources import WORKBOOKS, sheet_names, split_sheet
+from gtrain.readers.tables.table import find_name
+
+Fallbacks = Counter[str]
+
+_SETTLED = ("features", "columns", "vocabulary")  # the saved encoders stand for these
+
+
+class Aligned(NamedTuple):
+    graph: Graph
+    fallbacks: dict[str, int]  # what the model has not met, and how often
+    trained_rows: list[Array]  # for each type, the row that each node had in training, or -1
+
+
+def load_like(schema: Schema, data: Any, **options: Any) -> Aligned:
+    """Read any source with the saved keys, which `options` override, and with the saved encoders.
+
+    Labels are optional, and new classes follow the trained ones. No split is drawn.
+    """
+    keys: dict[str, Any] = {
+        **_saved_keys(schema, data, options),
+        **options,
+        "trained_classes": schema.classes,
+    }
+    config = ForPrediction(**keys)
+    if config.directed != schema.directed:
+        raise InputError(
+            f"The model was trained with data.directed={str(schema.directed).lower()}. Keep it so."
+        )
+    for key in _SETTLED:
+        if key in options and config.changed().get(key) != schema.options.get(key):
+            raise InputError(f"data.{key} was settled by training. Leave it out, or train again.")
+    with leaving_room():
+        found, read_with, _ = read_source(data, config)
+    fallbacks = Fallbacks()
+    if isinstance(found, Graph):
+        _check_built_alike(found, schema)
+    if isinstance(found, Graph) and _has_layout(found, schema) and found.options.get("hops") == config.hops:
+        types = zip(found.node_types, schema.node_types, strict=True)
+        labels, classes = _labels(found.labels, found.classes, schema, fallbacks)
+        node_types = tuple(
+            replace(own, features=_shaped(own.features, own.count, saved)) for own, saved in types
+        )
+        graph = replace(found, node_types=node_types, labels=labels, classes=classes)
+    else:
+        graph = _build(
+            _taken_apart(found) if isinstance(found, Graph) else found, schema, read_with, fallbacks
+        )
+    keys = config.model_dump(exclude_defaults=True, exclude={"trained_classes"})
+    graph = replace(graph, options=keys, trained_outputs=schema.outputs)
+    rows = [saved.rows_of(own) for saved, own in zip(schema.node_types, graph.node_types, strict=True)]
+    return Aligned(graph, dict(+fallbacks), rows)
+
+
+def _saved_keys(schema: Schema, data: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A file that training named is used only where the new data has one of that name."""
+    keys = {**schema.options, "target": schema.node_types[0].name, "directed": schema.directed}
+    if data is None and not any(key in options for key in FILE_KEYS):
+        return keys
+    path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+    for key in FILE_KEYS:
+        if not (name := keys.pop(key, None)) or path is None:
+            continue
+        if (sheet := split_sheet(Path(name))[1]) and _has_sheet(path, sheet):
+            keys[key] = f"{path.name}#{sheet}"
+            continue
+        name = Path(name).name if Path(name).is_absolute() else name
+        file = (path if path.is_dir() else path.parent) / name
+        is_there = split_sheet(file)[0].is_file() or bool(parts.files_of(file))
+        is_apart = key not in ("nodes", "edges") or (key == "nodes" and _is_only_edges(path))
+        if _is_zipped(path, name) or (is_there and (path.is_dir() or is_apart)):
+            keys[key] = name
+    return keys
+
+
+def _is_zipped(path: Path, name: str) -> bool:
+    if not path.is_file() or not zipfile.is_zipfile(path):
+        return False
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return any(Path(member).match(name) for member in archive.namelist())
+    return False
+
+
+def _is_only_edges(path: Path) -> bool:
+    """A pattern and a matrix need the node table that lies beside them."""
+    return not path.exists() or format_of(path) == MATRIX_MARKET
+
+
+def _has_sheet(path: Path, sheet: str) -> bool:
+    return path.is_file() and suffix(path) in WORKBOOKS and find_name(sheet_names(path), sheet) is not None
+
+
+def _check_built_alike(graph: Graph, schema: Schema) -> None:
+    saved = {node_type.name: node_type.encoders for node_type in schema.node_types}
+    saved[graph.target.name] = schema.node_types[0].encoders
+    other = any(
+        t.encoders and _fitted(t.encoders) != _fitted(saved.get(t.name, t.encoders)) for t in graph.node_types
+    )
+    marks = [_decimal_marks(whole.options) for whole in (graph, schema)]
+    other = other or (all(marks) and not marks[0] <= marks[1])
+    if other or graph.directed != schema.directed:
+        what = "has its columns encoded in another way" if other else "differs in data.directed"
+        raise InputError(
+            f"This store or Graph {what} than the training data. "
+            "Give the files that it was made from, or make it with gtrain import --like RUN."
+        )
+
+
+def _fitted(encoders: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Return the encoders without how the numbers were written, which format 1 did not keep."""
+    return [{key: value for key, value in e.items() if key not in ("decimal", "unit")} for e in encoders]
+
+
+def _decimal_marks(options: Mapping[str, Any]) -> set[str]:
+    """Return those of edge weights and feature matrices, which have no encoder to give another away."""
+    readings = READINGS.validate_python(options.get("readings", {})).values()
+    return {mark for reading in readings for mark in (reading.decimal, *reading.decimals) if mark}
+
+
+def _has_layout(graph: Graph, schema: Schema) -> bool:
+    names = [[node_type.name for node_type in whole.node_types] for whole in (graph, schema)]
+    weighted = graph.edge_weights is not None
+    return names[0] == names[1] and graph.relations == schema.relations and weighted == schema.weighted
+
+
+def _taken_apart(graph: Graph) -> RawGraph:
+    bins, names = EdgeBins(), [node_type.name for node_type in graph.node_types]
+    keys = [None if r.reverse else (r.name, names[r.src], names[r.dst]) for r in graph.relations]
+    kept = np.array([-1 if key is None else number for number, key in enumerate(keys)], np.int32)
+    starts = np.array([[graph.type_starts[r.src], graph.type_starts[r.dst]] for r in graph.relations], int)
+    bins.add(keys, kept[:0], kept[:0], kept[:0], None)  # a relation may have no edges
+    for run in pieces(graph.num_edges):
+        dst = np.searchsorted(graph.indptr, np.arange(run.start, run.stop), side="right") - 1
+        own = np.zeros(len(dst), int) if graph.edge_relations is None else graph.edge_relations[run]
+        weight = None if graph.edge_weights is None else graph.edge_weights[run]
+        bins.add(keys, kept[own], graph.indices[run] - starts[own, 0], dst - starts[own, 1], weight)
+    nodes = [Nodes(t.count, t.features, t.ids, t.name) for t in graph.node_types]
+    return RawGraph(nodes, bins.edges(), graph.labels, graph.splits, graph.classes, graph.target.name)
+
+
+def _build(raw: RawGraph, schema: Schema, config: Any, fallbacks: Fallbacks) -> Graph:
+    check_memory(raw := _renamed(raw, schema), config, labelled=0)  # no split is drawn
+    labels, classes = _labels(*read_labels(raw.labels, raw.classes, target_of(raw).count), schema, fallbacks)
+    saved = {node_type.name: node_type for node_type in schema.node_types}
+    encoded = [_encoded(nodes, saved.get(nodes.name), config, fallbacks) for nodes in raw.nodes]
+    raw = extracted(replace(raw, nodes=encoded), config)
+    found = {nodes.name: nodes for nodes in raw.nodes}
+    absent = {name: Nodes(0, _shaped(None, 0, t), None, name, t.encoders) for name, t in saved.items()}
+    nodes = [found.pop(name, absent[name]) for name in saved]
+    for name, unseen in found.items():
+        fallbacks[f"nodes of the unseen type {name!r}, left out"] += unseen.count
+    splits = {name: raw.splits.get(name, np.empty(0, np.int32)) for name in SPLITS}
+    raw = RawGraph(nodes, _edges(raw, schema, fallbacks), labels, splits, classes, raw.target)
+    return build_graph(raw, directed=schema.directed, like=schema.relations)
+
+
+def _renamed(raw: RawGraph, schema: Schema) -> RawGraph:
+    """Where there is one node type, or one relation that one side leaves unnamed, names need not agree."""
+    target = schema.node_types[0].name
+    if len(raw.nodes) == len(schema.node_types) == 1:
+        edges = [replace(e, src_type=target, dst_type=target) for e in raw.edges]
+        if len(edges) == len(schema.relations) == 1 and PLAIN_RELATION in (
+            edges[0].name,
+            schema.relations[0].name,
+        ):
+            edges = [replace(edges[0], name=schema.relations[0].name)]
+        return replace(raw, nodes=[replace(raw.nodes[0], name=target)], edges=edges, target=target)
+    if raw.target != target:
+        raise InputError(
+            f"The model classifies nodes of the type {target!r}, but this data has {raw.target!r}."
+        )
+    return raw
+
+
+def _encoded(nodes: Nodes, saved: TypeSchema | None, config: Any, fallbacks: Fallbacks) -> Nodes:
+    if saved is None:
+        return replace(nodes, features=None)
+    matrix = nodes.features if saved.width else None
+    if isinstance(matrix, features.Columns):
+        matrix, counts = features.encode(
+            matrix, ENCODERS.validate_python(saved.encoders), config, saved.width
+        )
+        fallbacks.update(counts)
+    what = f"The features of {nodes.name!r}"
+    precision = None if saved.features == "sparse" else config.feature_precision
+    rows = _shaped(None if matrix is None else to_features(matrix, what, precision), nodes.count, saved)
+    rows = None if rows is None else to_features(rows, what, precision)  # they may have become dense
+    return replace(nodes, features=rows, encoders=saved.encoders)
+
+
+def _shaped(rows: Rows | None, count: int, saved: TypeSchema) -> Rows | None:
+    """A model takes its features either sparse or dense, however full the new ones are."""
+    if not saved.width:
+        return None
+    if not count:
+        rows = Rows(SparseMatrix.from_scipy(scipy.sparse.csr_array((0, saved.width))))
+    if rows is None or rows.width != saved.width:
+        raise InputError(
+            f"The nodes of the type {saved.name!r} have {rows.width if rows else 0:,} feature "
+            "columns, but the model "
+            f"was trained with {saved.width:,}. "
+            "Give the same features (data.feature_file names a file of them)."
+        )
+    if rows.is_sparse == (saved.features == "sparse"):
+        return rows
+    if isinstance(rows.table, SparseMatrix):
+        return Rows(torch.from_numpy(side_by_side([rows.table.to_scipy()], sparse=False)))
+    return Rows(to_sparse(rows.in_place()[0]))
+
+
+def _edges(raw: RawGraph, schema: Schema, fallbacks: Fallbacks) -> list[Edges]:
+    found, edges = {(e.name, e.src_type, e.dst_type): e for e in raw.edges}, []
+    ignored = sum(len(e.src) for e in raw.edges if e.weight is not None)
+    for relation in schema.relations:
+        if not relation.reverse:
+            key = relation.name, schema.node_types[relation.src].name, schema.node_types[relation.dst].name
+            between = [other for other in found if other[1:] == key[1:]]
+            if key[0] == PLAIN_RELATION and key[1] != key[2] and len(between) == 1:
+                found[key] = replace(found.pop(between[0]), name=key[0])  # once alone, and so unnamed
+            own = found.pop(key, None) or Edges([], [], None, *key)
+            edges.append(own if schema.weighted else replace(own, weight=None))
+    if not any(len(e.src) for e in edges) and any(len(e.src) for e in found.values()):
+        raise InputError(
+            f"The edges have the relations {some(key[0] for key in found)}, but the model knows only "
+            f"{some(dict.fromkeys(e.name for e in edges))}. Name the relations and types as in training."
+        )
+    if schema.weighted and all(e.weight is None for e in edges):
+        fallbacks["edges without a weight, taken as 1"] += sum(len(e.src) for e in edges)
+    if not schema.weighted:
+        fallbacks["edge weights, left out as training had none"] += ignored
+    for unseen in found.values():
+        fallbacks[f"edges of the unseen relation {unseen.name!r}, left out"] += len(unseen.src)
+    return edges
+
+
+def _labels(
+    labels: Array, classes: tuple[str, ...], schema: Schema, fallbacks: Fallbacks
+) -> tuple[Array, tuple[str, ...]]:
+    if classes == schema.classes and (labels.ndim == 2) == schema.multi_label:
+        return labels, classes
+    classes = tuple(as_trained(classes, schema.classes))
+    names = tuple(dict.fromkeys([*schema.classes, *classes]))
+    places = {name: number for number, name in enumerate(names)}
+    numbers = np.array([*(places[name] for name in classes), -1])
+    if not schema.multi_label:
+        if labels.ndim == 2:
+            raise InputError("The model gives one class a node, but this data has several labels a node.")
+        labels = numbers[labels]
+        fallbacks["nodes of an unseen class"] += int(np.count_nonzero(labels >= len(schema.classes)))
+        return labels, names
+    matrix = spill.zeros((len(labels), len(schema.classes)), np.int8)
+    for run in pieces(len(labels), len(names)):
+        nodes, own = np.nonzero(
+            labels[run] == 1 if labels.ndim == 2 else labels[run, None] == np.arange(len(classes))
+        )
+        seen = numbers[own] < len(schema.classes)
+        matrix[run][nodes[seen], numbers[own[seen]]] = 1
+        matrix[run][(labels[run] if labels.ndim == 1 else labels[run, 0]) < 0] = -1
+        fallbacks["labels of an unseen class, left out"] += int(np.count_nonzero(~seen))
+    return matrix, schema.classes

@@ -1,0 +1,250 @@
+"""`report.html`: one file without scripts or links."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from gtrain.report import charts
+from gtrain.report.markup import Content, bar, beside, page, shortened, table, tag
+from gtrain.report.score_rows import main_group, score_rows, score_titles, smoothed
+from gtrain.settings import flat
+
+_CLASSES_IN_FULL, _CLASSES_OF_MANY = 60, 25
+_LONGEST_NAME = 120
+_SMOOTHED = "The scores include Correct and Smooth, which helped on the validation nodes."
+_BASELINES = {
+    "features_only": "Features only is a small model that reads no edges.",
+    "label_propagation": "Label propagation spreads the training labels, and reads no features.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class RunFacts:
+    """The contents of a run folder that the report is drawn from."""
+
+    config: dict[str, Any]
+    metrics: dict[str, Any]
+    history: list[dict[str, Any]]
+    details: dict[str, Any]
+
+    @property
+    def group(self) -> str | None:
+        return main_group(self.metrics)
+
+
+def report_page(facts: RunFacts) -> str:
+    title = f"{facts.config['model']['name']} on {PurePath(facts.config.get('dataset', 'a graph')).name}"
+    sections = [
+        tag("section", tag("h2", heading), *parts)
+        for heading, draw in _SECTIONS.items()
+        if (parts := list(draw(facts)))
+    ]
+    return page(title, tag("h1", title), _summary(facts), *sections)
+
+
+def _summary(facts: RunFacts) -> Element:
+    graph = facts.details["graph"]
+    types = f" of {graph['node_types']:,} types" if graph["node_types"] > 1 else ""
+    relations = f" of {graph['relations']:,} relations" if graph["relations"] > 1 else ""
+    several = ", several a node" if graph["multi_label"] else ""
+    splits = ", ".join(f"{count:,} {name}" for name, count in graph["splits"].items())
+    return tag(
+        "p",
+        f"{graph['nodes']:,} nodes{types}, {graph['edges']:,} directed edges{relations}, "
+        f"{graph['classes']:,} classes{several}. Labelled nodes: {splits}.",
+    )
+
+
+def _scores(facts: RunFacts) -> Iterator[Element]:
+    if facts.group is None:
+        yield tag("p", "There are no validation or test nodes to score.")
+        return
+    titles, rows = score_titles(facts.metrics), []
+    for name, nodes, scores, is_baseline in score_rows(facts.metrics):
+        cells = [name, f"{nodes:,}", *(f"{scores[key]:.2%}" if key in scores else "" for key in titles)]
+        kind, style = "b" if name == facts.group else "span", "faint" if is_baseline else ""
+        rows.append([tag(kind, cell, class_=style) for cell in cells])
+    yield table(["", "nodes", *titles.values()], rows)
+    commonest = _name(facts.metrics["majority"]["prediction"])
+    meaning = (
+        "Accuracy counts the nodes whose labels are all right; balanced accuracy is averaged over labels."
+        if facts.details["graph"]["multi_label"]
+        else "Balanced accuracy is the mean of the classes' recalls."
+    )
+    notes = [_SMOOTHED] * smoothed(facts.metrics) + [
+        _BASELINES[key] for key in facts.metrics.get("baselines", ())
+    ]
+    yield tag(
+        "p",
+        " ".join([*notes, f"Majority always gives the commonest training answer, {commonest!r}.", meaning]),
+    )
+
+
+def _curves(facts: RunFacts) -> Iterator[Element]:
+    if not facts.history:
+        return
+    best, drawn = facts.metrics["best_epoch"], []
+    for score in ("loss", "accuracy"):
+        lines = {
+            name: points
+            for name, key in (("training", f"train_{score}"), ("validation", f"val_{score}"))
+            if (points := [(row["epoch"], row[key]) for row in facts.history if row.get(key) is not None])
+        }
+        drawn.append(charts.curves(score.title(), lines, best, percent=score == "accuracy"))
+    yield tag("p", f"The dashed line marks epoch {best} of {len(facts.history)}, whose weights were kept.")
+    yield beside(*drawn)
+
+
+def _confusion(facts: RunFacts) -> Iterator[Element]:
+    if facts.group is None:
+        return
+    if facts.details["graph"]["multi_label"]:
+        yield from _confusion_by_label(facts, facts.group)
+        return
+    confusion, mistakes = facts.details["confusion"], facts.details["mistakes"]
+    names, note = (
+        _without_namespace(confusion["classes"]),
+        f"The {facts.group} nodes, shaded by their share of each row.",
+    )
+    if others := confusion["others"]:
+        note += f" The {len(names)} largest classes are shown; the grey corner mixes right and wrong answers."
+        names.append(f"({others:,} more)")
+    parts = [charts.matrix(names, confusion["counts"], pooled=others > 0)]
+    if mistakes and len(names) > 2:
+        rows = ([_name(m["class"]), _name(m["prediction"]), f"{m['nodes']:,}"] for m in mistakes)
+        listed = table(["true", "predicted", "nodes"], rows, texts=2)
+        parts.append(tag("div", tag("h3", "Commonest mistakes"), listed))
+    yield tag("p", note)
+    yield beside(*parts)
+
+
+def _without_namespace(names: list[str]) -> list[str]:
+    """Drop the start that URIs share, which would leave no room for what tells them apart."""
+    shared = re.match(r"\w+://.*[/#](?=.)", min(names, key=len))
+    if shared and all(name.startswith(shared.group()) for name in names):
+        return [name[shared.end() :] for name in names]
+    return list(names)
+
+
+def _confusion_by_label(facts: RunFacts, group: str) -> Iterator[Element]:
+    def row(label: Mapping[str, Any]) -> list[str]:
+        found = round(label["recall"] * label["nodes"])
+        missed, false = label["nodes"] - found, label["predicted"] - found
+        counts = found, missed, false, facts.metrics["nodes"][group] - found - missed - false
+        return [_name(label["class"]), *(f"{count:,}" for count in counts)]
+
+    labels, note = facts.metrics["per_class"][group], f"The {group} nodes, for each label."
+    if len(labels) > _CLASSES_IN_FULL:
+        note = f"The {group} nodes, for the {_CLASSES_OF_MANY} commonest of {len(labels):,} labels."
+        labels = _largest(labels)
+    yield tag("p", note)
+    yield table(["label", "rightly given", "missed", "wrongly given", "rightly withheld"], map(row, labels))
+
+
+def _classes(facts: RunFacts) -> Iterator[Element]:
+    if facts.group is None:
+        return
+    classes = facts.metrics["per_class"][facts.group]
+    note = f"The {len(classes):,} classes of the {facts.group} nodes and their predictions."
+    if never := sum(not row["predicted"] for row in classes):
+        note += f" Never predicted: {never:,}."
+    if len(classes) <= _CLASSES_IN_FULL:
+        yield tag("p", note)
+        yield _class_table(classes)
+        return
+    yield tag("p", f"{note} metrics.json has them all.")
+    worst = sorted(classes, key=lambda row: (row["f1"], -row["nodes"]))[:_CLASSES_OF_MANY]
+    for heading, rows in (("The largest", _largest(classes)), ("The lowest F1", worst)):
+        yield tag("h3", heading)
+        yield _class_table(rows)
+
+
+def _largest(classes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return sorted(classes, key=lambda row: -row["nodes"])[:_CLASSES_OF_MANY]
+
+
+def _class_table(classes: list[dict[str, Any]]) -> Element:
+    def cells(row: Mapping[str, Any]) -> list[Content]:
+        counts = (f"{row[key]:,}" for key in ("nodes", "predicted"))
+        shares = (f"{row[key]:.1%}" for key in ("precision", "recall"))
+        return [_name(row["class"]), *counts, *shares, *bar(row["f1"])]
+
+    return table(["class", "nodes", "predicted", "precision", "recall", "F1", ""], map(cells, classes))
+
+
+def _degrees(facts: RunFacts) -> Iterator[Element]:
+    def cells(row: Mapping[str, int]) -> list[Content]:
+        ends = " to ".join(f"{end:,}" for end in sorted({row["least"], row["most"]}))
+        return [ends, f"{row['nodes']:,}", *bar(row["right"] / row["nodes"])]
+
+    if facts.group is not None:
+        yield tag("p", f"The {facts.group} nodes, by the edges that bring them messages.")
+        yield table(["edges", "nodes", "accuracy", ""], map(cells, facts.details["degrees"]))
+
+
+def _confidence(facts: RunFacts) -> Iterator[Element]:
+    def cells(row: Mapping[str, float]) -> list[Content]:
+        ends = f"{row['least']:.0%} to {row['most']:.0%}"
+        return [ends, f"{row['nodes']:,}", f"{row['confidence']:.1%}", *bar(row["right"] / row["nodes"])]
+
+    if facts.group is None:
+        return
+    rows, temperature = facts.details["confidence"], facts.metrics["final"]["temperature"]
+    gap = sum(abs(row["confidence"] * row["nodes"] - row["right"]) for row in rows)
+    points = 100 * gap / facts.metrics["nodes"][facts.group]
+    note = f"Confidence lies {points:.1f} points from accuracy on average"
+    fitted = f"at a temperature of {temperature:.2f} fitted on the validation nodes"
+    yield tag("p", f"The {facts.group} nodes. {note}, {'uncalibrated' if temperature == 1 else fitted}.")
+    yield table(["confidence", "nodes", "mean", "accuracy", ""], map(cells, rows))
+
+
+def _time(facts: RunFacts) -> Iterator[Element]:
+    seconds = facts.metrics["seconds"]
+    epochs, waiting, validating = (
+        sum(row[f"{key}_seconds"] for row in facts.history) for key in ("train", "wait", "val")
+    )
+    spent = {
+        "Loading the data": seconds["load"],
+        "Preparing the sampler": seconds["prepare"],
+        "Waiting for batches": waiting,
+        "Training steps": epochs - waiting,
+        "Validation": validating,
+        "Setting up and saving": max(0.0, seconds["train"] - epochs - validating),
+        "Exact inference for every node": seconds["inference"],
+        "Correct and Smooth, calibration": seconds["final"],
+    }
+    if "baselines" in seconds:
+        spent["Baselines"] = seconds["baselines"]
+    total, peak = sum(spent.values()), facts.metrics["peak_memory_mib"]
+    yield tag("p", f"{total:,.1f} seconds in all." + (f" Peak memory: {peak:,.0f} MiB." if peak else ""))
+    rows = ((what, f"{part:,.2f}", *bar(part / total)) for what, part in spent.items())
+    yield table(["", "seconds", "share", ""], rows)
+
+
+def _settings(facts: RunFacts) -> Iterator[Element]:
+    def row(key: str, value: Any) -> Element:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return tag("div", tag("span", key, class_="faint"), tag("span", text))
+
+    yield tag("div", *(row(*setting) for setting in flat(facts.config).items()), class_="settings")
+
+
+def _name(name: str) -> str:
+    return shortened(name, _LONGEST_NAME)
+
+
+# A section that yields nothing is left out.
+_SECTIONS: dict[str, Callable[[RunFacts], Iterator[Element]]] = {
+    "Scores": _scores,
+    "Training": _curves,
+    "Confusion": _confusion,
+    "Classes": _classes,
+    "Accuracy by degree": _degrees,
+    "Accuracy by confidence": _confidence,
+    "Where the time went": _time,
+    "Settings": _settings,
+}

@@ -1,0 +1,1 @@
+"""One run: its settings, its training, its folder, and the predictions that it gives."""

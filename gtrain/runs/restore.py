@@ -1,0 +1,157 @@
+"""From a run folder and data to a `Predictor`: nodes are matched by id, and what is new is reported."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from gtrain.arrays import Array
+from gtrain.errors import InputError
+from gtrain.files import check_format
+from gtrain.graph.graph import Graph
+from gtrain.graph.ids import Ids
+from gtrain.inference.postprocess import Finishing
+from gtrain.models.stack import Network
+from gtrain.readers.align import load_like
+from gtrain.readers.schema import Schema
+from gtrain.runs import folder as run_folder
+from gtrain.runs import run_files
+from gtrain.runs.config import RunConfig
+from gtrain.runs.predictor import Predictor
+from gtrain.runs.split import SeenNodes
+from gtrain.training import archive, records
+from gtrain.training.hardware import find_device
+
+log = logging.getLogger("gtrain")
+
+_EDGES_OF_THE_SAME_GRAPH = 0.6  # the share of the run's edges that data with the same nodes should keep
+
+
+@dataclass(frozen=True, eq=False)
+class Restored:
+    graph: Graph  # with the data's own labels, which are for scoring only
+    predictor: Predictor
+    commonest: list[int]
+    fallbacks: dict[str, int]  # what the model has not met, and how often
+
+
+def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | None = None) -> Restored:
+    """Of `config`, the model, the final steps, the hardware and the `data.*` keys that were set are read."""
+    schema, weights = Schema.load(folder), read_weights(folder)
+    with run_files.reading(file := folder / run_files.SPLIT, SafetensorError):
+        seen = SeenNodes.load(file)
+    graph, fallbacks, rows = load_like(schema, source, **config.data.model_dump(exclude_unset=True))
+    if not (_are_the_same(seen, schema, graph, rows) if same_nodes is None else same_nodes):
+        rows = [np.full_like(of_type, -1) for of_type in rows]
+    else:
+        _warn_of_respelt_ids(schema.node_types[0].ids, graph.target.ids, rows[0])
+    known, folds = seen.lay_on(graph, _places(schema, graph, rows))
+    with torch.random.fork_rng(devices=[]):
+        model = Network(known, config.model, schema.outputs)
+    fallbacks |= dict(_move_embeddings(weights, model, graph, rows))
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[-1].strip()
+        raise InputError(f"The weights in {folder} do not fit its {run_folder.CONFIG}: {cause}") from None
+    _report(rows[0], schema.node_types[0].count, fallbacks)
+    if config.model.label_inputs and (found := len(known.splits["train"])) < len(seen.train):
+        log.warning(
+            f"The model reads its neighbours' training labels, and this data has {found:,} of the "
+            f"{len(seen.train):,} training nodes. Far from them it may do worse than its scores say."
+        )
+    model, finishing = model.to(find_device(config.device)).eval(), _finishing(folder, config, known)
+    predictor = Predictor(model, known, folds, finishing, int(config.inference.chunk_bytes), config.backend)
+    return Restored(graph, predictor, seen.commonest.tolist(), fallbacks)
+
+
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    with run_files.reading(file := folder / run_folder.WEIGHTS, archive.DamagedError):
+        weights, metadata = archive.read_tensors(file)
+        check_format(file, metadata.get("format"), records.WEIGHTS_FORMAT)
+    return weights
+
+
+def _places(schema: Schema, graph: Graph, rows: list[Array]) -> Array:
+    """Return each node of the training graph's number in `graph`, or -1."""
+    parts = [np.full(kind.count, -1, np.int32) for kind in schema.node_types]
+    for places, of_type, start in zip(parts, rows, graph.type_starts, strict=False):
+        places[of_type[of_type >= 0]] = np.flatnonzero(of_type >= 0) + start
+    return np.concatenate(parts)
+
+
+def _are_the_same(seen: SeenNodes, schema: Schema, graph: Graph, rows: list[Array]) -> bool:
+    """Positions, and often ids too, start from 0 in every file: other edges give such data away."""
+    kept, trained = seen.edges_kept(graph, _places(schema, graph, rows)), schema.node_types[0]
+    if trained.ids is not None and graph.target.ids is not None:
+        if sum(kept) < _EDGES_OF_THE_SAME_GRAPH * len(kept):
+            log.warning(
+                "This data has ids of the training graph, but mostly other edges between them. They are "
+                "taken for the same nodes. If they are not, give --new-nodes (same_nodes=False)."
+            )
+        return True
+    marks = len(seen.landmarks)
+    if sum(kept) >= _EDGES_OF_THE_SAME_GRAPH * marks if marks else trained.count == graph.target.count:
+        return True
+    log.warning(
+        "These nodes have no ids, and this does not look like the training graph, so all are taken for new. "
+        "If each kept its position, give --same-nodes (same_nodes=True)."
+    )
+    return False
+
+
+def _warn_of_respelt_ids(trained: Ids | None, own: Sequence[str] | None, rows: Array) -> None:
+    """A training node that passes for a new one would be scored as if it were held out."""
+    if trained is None or own is None or not len(new := np.flatnonzero(rows < 0)):
+        return
+    gone, come = trained.take(np.setdiff1d(np.arange(len(trained)), rows)), Ids.of(own).take(new)
+    if len(gone) and len(alike := np.flatnonzero((near := gone.bare().find(come.bare())) >= 0)):
+        log.warning(
+            f"{len(alike):,} ids are taken for new nodes, but look like ids of the training graph, as "
+            f"{come[alike[0]][:100]!r} does like {gone[near[alike[0]]][:100]!r}. "
+            "If they are the same nodes, spell them as in training."
+        )
+
+
+def _move_embeddings(
+    weights: dict[str, Tensor], model: Network, graph: Graph, rows: list[Array]
+) -> Iterator[tuple[str, int]]:
+    """Put each learned row where its node now is. A new node gets zeros, which leaves its type's vector."""
+    names = {module: name for name, module in model.named_modules()}
+    for encoder, kind, of_type in zip(model.encoder.types, graph.node_types, rows, strict=False):
+        new = of_type < 0
+        if (
+            isinstance(table := encoder.embedding, nn.Embedding)
+            and (key := f"{names[table]}.weight") in weights
+        ):
+            weights[key] = weights[key][torch.from_numpy(of_type).long()]
+            weights[key][torch.from_numpy(new)] = 0
+            if new.any():
+                yield f"nodes of the type {kind.name!r} without a learned embedding", int(new.sum())
+        elif not kind.count:
+            weights.pop(f"{names[encoder]}.embedding.weight", None)
+
+
+def _report(target_rows: Array, trained: int, fallbacks: dict[str, int]) -> None:
+    old = np.count_nonzero(target_rows >= 0)
+    if not old == len(target_rows) == trained:
+        log.info(f"Nodes to classify: {old:,} known from training, {len(target_rows) - old:,} new.")
+    if fallbacks:
+        log.warning(f"Fallbacks: {'; '.join(f'{what}: {count:,}' for what, count in fallbacks.items())}.")
+
+
+def _finishing(folder: Path, config: RunConfig, known: Graph) -> Finishing:
+    if not (file := folder / run_folder.METRICS).is_file():
+        return Finishing()
+    with run_files.reading(file):
+        finishing = Finishing.from_json(run_files.read_json(file)["final"])
+    # Without one training label, smoothing is not the step that validation approved.
+    if not config.final.correct_and_smooth or not len(known.splits["train"]):
+        finishing = replace(finishing, correct_and_smooth=None, temperature=finishing.network_temperature)
+    return finishing if config.final.calibrate else Finishing(finishing.correct_and_smooth)

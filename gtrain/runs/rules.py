@@ -1,0 +1,174 @@
+"""The few plain rules by which defaults follow the graph. docs/recipes.md gives the reason for each."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gtrain.dataloaders.full import FullSampler
+from gtrain.models.registry import find_layer
+from gtrain.runs.config import RunConfig
+from gtrain.runs.traits import Traits
+from gtrain.training.fingerprint import dotted
+
+_SMALL_NODES, _SMALL_EDGES = 50_000, 2_000_000
+_DENSE_LABELS = 0.05  # of the target nodes
+_FEW_LABELS, _FEW_LABELS_A_CLASS = 300, 50
+_LONG_EPOCH = 10_000  # training nodes
+_MANY_STEPS, _USUAL_BATCHES = 8, 32
+_NO_LIMIT = 100_000  # epochs
+_HETEROPHILY, _HOMOPHILY = 0.15, 0.4
+_SKEWED, _VERY_SKEWED = 0.75, 0.9
+_FEW_TO_VALIDATE, _FEW_RARE = 100, 10
+
+
+@dataclass(frozen=True)
+class Rule:
+    reason: str
+    settings: dict[str, Any]
+
+    def __str__(self) -> str:
+        flat: dict[str, Any] = {}
+        for key, value in self.settings.items():
+            flat |= dotted(value, f"{key}.") if isinstance(value, dict) else {key: value}
+        keys = (
+            f"{key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in flat.items()
+        )
+        return f"For {self.reason}: {shlex.join(keys)}"
+
+
+def rules(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
+    """Yield the rules that apply. Where two set one key, the later wins."""
+    for group in (_sampler, _schedule, _inputs, _regularisation, _architecture, _score):
+        yield from group(traits, asked)
+
+
+def _chooses_sampler(asked: RunConfig) -> bool:
+    """A key of a sampler, or one that needs a batch size, leaves the sampler that has it."""
+    return not ("sampler" in asked.model_fields_set or asked.train.find_batch_size or asked.train.drop_last)
+
+
+def _is_whole(traits: Traits, asked: RunConfig) -> bool:
+    """Tell whether an epoch is one batch."""
+    if _chooses_sampler(asked):
+        small = traits.graph.num_nodes <= _SMALL_NODES and traits.graph.num_edges <= _SMALL_EDGES
+        return small and asked.train.micro_batch == 1
+    return isinstance(asked.sampler, FullSampler) and asked.sampler.batch_size is None
+
+
+def _has_few_labels(traits: Traits) -> bool:
+    return len(traits.train) < _FEW_LABELS or traits.labels_a_class < _FEW_LABELS_A_CLASS
+
+
+def _is_heterophilous(traits: Traits) -> bool:
+    return traits.homophily is not None and traits.homophily < _HETEROPHILY
+
+
+def _sampler(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
+    if not _chooses_sampler(asked):
+        return
+    if _is_whole(traits, asked):
+        yield Rule("a small graph", {"sampler.name": "full"})
+    elif traits.labelled_share >= _DENSE_LABELS and len(traits.train) >= _LONG_EPOCH:
+        yield Rule("a large graph with many labels", {"sampler.name": "cluster"})
+
+
+def _has_long_epochs(traits: Traits, asked: RunConfig) -> bool:
+    if _is_whole(traits, asked) or len(traits.train) < _LONG_EPOCH:
+        return False
+    size = None if _chooses_sampler(asked) else getattr(asked.sampler, "batch_size", None)
+    batches = math.ceil(len(traits.train) / size) if size else _USUAL_BATCHES
+    return min(batches, asked.train.max_batches or batches) >= _MANY_STEPS * asked.train.micro_batch
+
+
+def _schedule(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
+    train, model = asked.train, dict[str, float]()
+    if _has_long_epochs(traits, asked):
+        reason, lr, epochs, model["dropout"] = "many steps an epoch", 0.005, 30, 0.2
+        patience = train.patience if train.val_steps else 4
+    else:
+        reason, lr, epochs, model["hidden"] = "few steps an epoch", 0.01, 400, 64
+        noisy = traits.has_words if _has_few_labels(traits) else _is_heterophilous(traits)
+        patience = 100 if noisy else 50  # heavy dropout and batch norm make lucky epochs
+    # A longer patience or time limit of the user's must have room to act.
+    patience = train.patience if "patience" in train.model_fields_set else patience
+    epochs = max(epochs, train.epoch_min or 0, 4 * patience * train.val_every)
+    chosen = {
+        "lr": lr,
+        "epoch_max": max(epochs, _NO_LIMIT) if train.max_minutes else epochs,
+        "patience": patience,
+        "lr_patience": (patience - 1) // 2 if patience <= 4 else patience // 2,
+    }
+    yield Rule(reason, _section("train", chosen) | _section("model", model))
+
+
+def _inputs(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
+    graph, featureless = traits.graph, traits.graph.target.features is None
+    if not find_layer(asked.model.name).reads_edges:
+        yield Rule("a model that reads no edges", {"final.correct_and_smooth": False})
+        return
+    many = traits.labelled_share >= _DENSE_LABELS and not _has_few_labels(traits)
+    shown = asked.model.label_inputs
+    if "label_inputs" not in asked.model.model_fields_set and (shown := many and not asked.data.inductive):
+        yield Rule("many labels", {"model.label_inputs": True})
+    if featureless and len(graph.node_types) > 1:
+        yield Rule("targets known only through other types", {"model.embeddings": "non_target"})
+    elif featureless and shown and many and not asked.train.groups:  # a group may be for the embeddings
+        yield Rule("labels in place of features", {"model.embeddings": "non_target"})
+
+
+def _regularisation(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
+    if _has_few_labels(traits):
+        settings: dict[str, Any] = {"model.norm": "none", "train.weight_decay": 5e-4}
+        if traits.has_words:
+            settings |= _section("model", {"input_norm": "l1", "input_dropout": 0.8, "dropout": 0.8})
+        yield Rule("few labels", settings)
+    elif traits.has_words:
+        yield Rule("words as features", {"model.input_dropout": 0.3})
+
+
+def _architecture(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
+    """A layer that the user names gets no other depth, residual connection or classifier."""
+    if "name" in asked.model.model_fields_set:
+        return
+    if (relations := len(traits.graph.relations)) > 1:
+        yield Rule(f"{relations} relations", {"model.name": "rgcn"})
+    elif _has_few_labels(traits) and (traits.homophily or 0) >= _HOMOPHILY:
+        yield Rule(f"like neighbours (homophily {traits.homophily:.2f})", {"model.name": "gcn"})
+    elif not _has_few_labels(traits) and _is_heterophilous(traits):
+        model = {"residual": True, "classifier": True, "norm": "batch", "dropout": 0.2}
+        deep = {"layers": 5} if _is_whole(traits, asked) else {}  # a sampled neighbourhood grows with each
+        yield Rule(f"unlike neighbours (homophily {traits.homophily:.2f})", _section("model", model | deep))
+
+
+def _score(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
+    graph, val = traits.graph, traits.graph.splits["val"]
+    if asked.train.evaluate is not None or asked.train.monitor_mode is not None:
+        return
+    if graph.multi_label:
+        yield Rule("several labels a node", {"train.monitor": "micro_f1"})
+    elif asked.train.class_weights is not None:  # an unweighted score would undo them
+        yield Rule("class weights", {"train.monitor": "balanced_accuracy"})
+    elif (share := traits.majority_share) >= _VERY_SKEWED:
+        weights = {} if asked.train.loss else {"class_weights": _mild_weights(traits)}
+        rare = len(val) * (1 - share)  # F1 on a handful of them ties, and would keep an early epoch
+        train = {"monitor": "macro_f1" if rare >= _FEW_RARE else "loss", **weights}
+        yield Rule(f"{share:.0%} of the labels in one class", _section("train", train))
+    elif share >= _SKEWED:  # ROC-AUC can be at its best while every answer is still the majority
+        yield Rule(f"{share:.0%} of the labels in one class", {"train.monitor": "loss"})
+    elif 0 < len(val) < _FEW_TO_VALIDATE:
+        yield Rule("few validation nodes", {"train.monitor": "loss"})
+
+
+def _mild_weights(traits: Traits) -> dict[str, float]:
+    """Fully balanced weights would raise many false alarms for each rare node found."""
+    counts = np.bincount(traits.graph.labels[traits.train])
+    pairs = zip(traits.graph.classes, counts, strict=False)
+    return {name: round(float(counts.max() / count) ** 0.5, 1) for name, count in pairs if count}
+
+
+def _section(name: str, settings: dict[str, Any]) -> dict[str, Any]:
+    return {f"{name}.{key}": value for key, value in settings.items()}

@@ -1,0 +1,157 @@
+"""A run folder, and what can be asked of it."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gtrain.arrays import Array
+from gtrain.errors import InputError
+from gtrain.files import remove_partial_files
+from gtrain.graph.graph import Graph
+from gtrain.inference.metrics import score_groups
+from gtrain.inference.needs import needs
+from gtrain.memory import usage
+from gtrain.readers.schema import FOLDER, Schema
+from gtrain.runs import folder as run_folder
+from gtrain.runs import run_files
+from gtrain.runs.asking import AskedIds, asked_nodes, reading_config
+from gtrain.runs.config import merge
+from gtrain.runs.locating import exists
+from gtrain.runs.output import check_destination, prediction_table, write_table
+from gtrain.runs.restore import Restored, restore
+from gtrain.runs.split import SeenNodes
+from gtrain.training.hardware import find_device
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A trained model in its folder. `metrics` is empty if training was cut off."""
+
+    path: Path
+    metrics: dict[str, Any] = field(repr=False)
+    history: list[dict[str, Any]] = field(repr=False)
+    # What was given in Python, and has no name to be found again by.
+    _graph: Graph | None = field(default=None, repr=False)
+    _layer: Any = field(default=None, repr=False)
+
+    def predict(
+        self,
+        source: Any = None,
+        /,
+        *,
+        ids: AskedIds | None = None,
+        probabilities: bool = False,
+        embeddings: bool = False,
+        out: PathLike | None = None,
+        same_nodes: bool | None = None,
+        **settings: Any,
+    ) -> pa.Table:
+        """Return `id`, `prediction`, `confidence` and `split` for `ids` in their order, or for all nodes.
+
+        `source` is anything that `load_graph` takes; by default the training data. `ids` may be the `Path`
+        of a file of them. `out` is a .csv or .parquet file to write as well. `same_nodes` says whether an
+        id, or without ids a position, means the node that it meant in training. `settings` are `device`,
+        `backend`, `memory`, and the `data.*`, `inference.*` and `final.*` keys.
+        """
+        file = None if out is None else Path(out).expanduser()
+        if file is not None:
+            check_destination(file)
+        with self._open(source, same_nodes, settings, ids is None) as restored:
+            predictor, nodes = restored.predictor, asked_nodes(restored.graph, ids)
+            table = prediction_table(
+                predictor.graph,
+                nodes,
+                predictor.logits(nodes),
+                probabilities=probabilities,
+                embeddings=predictor.embeddings(nodes) if embeddings else None,
+            )
+            if file is not None:
+                write_table(file, table)
+        return table
+
+    def evaluate(
+        self,
+        source: Any = None,
+        /,
+        *,
+        ids: AskedIds | None = None,
+        same_nodes: bool | None = None,
+        **settings: Any,
+    ) -> dict[str, Any]:
+        """Score the labelled nodes, with the arguments of `predict` and the keys of `metrics`.
+
+        The groups are the run's own `val` and `test` nodes, and `new` for those that were in no split.
+        Training nodes are scored only if `ids` lists them, as `train`.
+        """
+        with self._open(source, same_nodes, settings, ids is None) as restored:
+            graph, predictor = restored.graph, restored.predictor
+            groups = _groups(graph, predictor.graph.splits, asked_nodes(graph, ids), ids is not None)
+            logits = predictor.logits(np.concatenate(list(groups.values())))
+            parts = zip(groups.items(), logits.split([len(nodes) for nodes in groups.values()]), strict=True)
+            scored = {name: (nodes, part) for (name, nodes), part in parts}
+            steps = {"final": asdict(predictor.finishing), "fallbacks": restored.fallbacks}
+            return score_groups(graph, scored, restored.commonest) | steps
+
+    @contextmanager
+    def _open(
+        self, source: Any, same_nodes: bool | None, settings: Mapping[str, Any], whole: bool
+    ) -> Iterator[Restored]:
+        run_files.read_settings(self.path)
+        run_files.check_schema(self.path)
+        config = reading_config(self.path, merge({"model": self._layer} if self._layer else {}, settings))
+        if source is None and config.data.edges is None:
+            source = self._training_data(config.dataset)
+        with usage.bounded(config.memory, find_device(config.device)):
+            restored = restore(self.path, config, source, same_nodes)
+            own, smooths = restored.predictor, bool(restored.predictor.finishing.correct_and_smooth)
+            work = {"spreading": smooths, "baselines": False, "whole": whole or smooths}
+            needs(own.model, own.graph, own.chunk_bytes, **work).check()
+            yield restored
+
+    def _training_data(self, dataset: str | None) -> Any:
+        if dataset is None and "edges" not in Schema.load(self.path).options and self._graph is None:
+            raise InputError(f"The run in {self.path} was trained on data in memory. Give the data too.")
+        if dataset and Path(dataset).is_absolute() and not exists(Path(dataset)):
+            raise InputError(f"The run was trained on {dataset}, which is gone. Give the data after RUN.")
+        return dataset or self._graph
+
+
+def load_run(path: PathLike) -> Run:
+    """Open a folder that `train` wrote. A run that was cut off answers with its best weights so far."""
+    folder = run_files.find_run(path, finished=False)
+    if (folder / run_folder.METRICS).is_file():
+        return Run(folder, run_files.read_metrics(folder), run_files.read_history(folder))
+    logging.getLogger("gtrain").warning(
+        f"The run in {folder} has not finished: its best weights so far are used, without the final steps."
+    )
+    return Run(folder, {}, run_files.read_history(folder))
+
+
+def save_inputs(folder: Path, graph: Graph) -> None:
+    """Keep what `predict` needs of the training graph. With it, any weights in the folder can answer."""
+    Schema.of(graph).save(folder)
+    SeenNodes.of(graph).save(folder / run_files.SPLIT)
+    remove_partial_files(folder / FOLDER)
+    run_folder.record_checksums(folder, sorted((folder / FOLDER).glob("[!.]*")))
+
+
+def _groups(graph: Graph, splits: Mapping[str, Array], nodes: Array, listed: bool) -> dict[str, Array]:
+    """Sort nodes by the run's split, so that no later data can put a training node among the test nodes."""
+    left = np.zeros(graph.target.count, bool)
+    left[nodes] = graph.labelled[nodes]
+    groups = {name: members[left[members]] for name, members in splits.items()}
+    left[np.concatenate(list(groups.values()))] = False
+    groups["new"] = np.flatnonzero(left).astype(np.int32)
+    if found := {name: part for name, part in groups.items() if len(part) and (listed or name != "train")}:
+        return found
+    what = "listed nodes" if listed else "nodes outside the run's training set"
+    raise InputError(f"None of the {what} has a label to score against. Give labels, or use predict.")

@@ -1,0 +1,1 @@
+"""From a gradient to new weights: optimisers, schedules and the moving average."""

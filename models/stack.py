@@ -1,0 +1,176 @@
+"""The one network: an input encoder and a stack of layers."""
+
+import logging
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from gtrain.errors import InputError
+from gtrain.graph.batch import Batch
+from gtrain.graph.block import Block
+from gtrain.graph.feature_cache import FeatureCache
+from gtrain.graph.graph import Graph
+from gtrain.graph.tensor_batch import TensorBatch, TensorInputs
+from gtrain.graph.tensor_block import AnyBlock, TensorBlock
+from gtrain.kernels.linear import linear
+from gtrain.kernels.rows import Rows
+from gtrain.memory.transfer import send
+from gtrain.models.activation import Activation
+from gtrain.models.config import ModelConfig
+from gtrain.models.encoder import InputEncoder
+from gtrain.models.label_inputs import hide_outputs
+from gtrain.models.layer import Layer, LayerSpec, glorot
+from gtrain.models.mlp import Mlp
+from gtrain.models.registry import LAYERS, find_layer
+from gtrain.models.user import Foreign
+
+
+class Stage(nn.Module):
+    """A layer and, unless it is the last, its residual connection and activation."""
+
+    def __init__(self, layer: Layer, spec: LayerSpec) -> None:
+        super().__init__()
+        config = spec.config
+        self.layer, self.residual = layer, config.residual and not spec.last
+        self.skip = (
+            glorot(spec.inputs, spec.outputs) if self.residual and spec.inputs != spec.outputs else None
+        )
+        self.activation = None if spec.last else Activation(spec.outputs, config.norm, config.dropout)
+
+    def forward(self, block: AnyBlock, x: Rows) -> Tensor:
+        nodes = block.destinations if isinstance(block, TensorBlock) else None
+        return self.finish(self.layer(block, x), lambda: x.head(block.num_destinations), nodes)
+
+    def finish(self, out: Tensor, own_rows: Callable[[], Rows], nodes: Tensor | None = None) -> Tensor:
+        if self.residual:
+            if self.skip is None:
+                out = out + send(own_rows().densified(), out.device).to(out.dtype)
+            else:
+                out = out + linear(own_rows(), self.skip)
+        return out if self.activation is None else self.activation(out, nodes)
+
+
+class Network(nn.Module):
+    def __init__(self, graph: Graph, config: ModelConfig, outputs: int | None = None) -> None:
+        """`outputs` is for saved weights, since `graph` may lack the labels that they were trained on."""
+        super().__init__()
+        outputs = graph.num_outputs if outputs is None else outputs
+        if outputs < 2:
+            raise InputError(
+                "The training and validation nodes have fewer than two classes. Give labels of two or more."
+            )
+        kind = find_layer(config.name)
+        _warn_of_unread_keys(config, kind)
+        self.config, self.shape = config, _shape(graph)
+        self.classes, self.multi_label = graph.classes[:outputs], graph.multi_label
+        self.encoder = InputEncoder(graph, config, outputs, kind.takes_sparse)
+        kinds = [kind] * config.layers + [Mlp] * config.classifier
+        widths = [self.encoder.width, *[config.hidden] * (len(kinds) - 1), outputs]
+        specs = [
+            LayerSpec(a, b, graph, config, i == len(kinds)) for i, (a, b) in enumerate(pairwise(widths), 1)
+        ]
+        self.stages = nn.ModuleList(Stage(kind(spec), spec) for kind, spec in zip(kinds, specs, strict=True))
+
+    def each_stage(self) -> Iterator[Stage]:
+        return cast(Iterator[Stage], iter(self.stages))
+
+    @property
+    def hops(self) -> int:
+        return sum(stage.layer.reads_edges for stage in self.each_stage())
+
+    @property
+    def takes_tensor_blocks(self) -> bool:
+        return all(stage.layer.takes_tensor_blocks for stage in self.each_stage())
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(self, batch: Batch | TensorBatch) -> Tensor:
+        """Return the output nodes' logits."""
+        if len(batch.blocks) != self.hops:
+            raise InputError(
+                f"The model needs {self.hops} hops, but the batch has {len(batch.blocks)}. "
+                f"Give the Loader hops={self.hops}."
+            )
+        batch = self._hiding_labels(batch) if isinstance(batch, Batch) else batch
+        blocks, x = iter(batch.blocks), self.encoder(batch.inputs, self.device)
+        for stage in self.each_stage():
+            if stage.layer.reads_edges:
+                out = stage(next(blocks), x)
+            elif isinstance(batch, TensorBatch):
+                out = stage(TensorBlock.without_edges(batch.graph, batch.output_nodes), x)
+            else:
+                out = stage(Block.without_edges(batch.graph, batch.output_nodes), x)
+            x = Rows(out)
+        return out
+
+    def tensor_batch(self, batch: Batch, cache: FeatureCache | None = None) -> TensorBatch:
+        """Return all that this model reads of a batch as CPU tensors, ready to be sent to its device."""
+        batch = self._hiding_labels(batch)
+        blocks = tuple(map(TensorBlock.of, batch.blocks)) if self.takes_tensor_blocks else batch.blocks
+        inputs = TensorInputs.of(batch.inputs, self.device, self.config.label_inputs, cache)
+        return TensorBatch.of(batch, blocks, inputs)
+
+    def _hiding_labels(self, batch: Batch) -> Batch:
+        """Outside gtrain's training, as in a loop of the user's own, no output node sees its label."""
+        return hide_outputs(batch) if self.config.label_inputs and batch.inputs.hidden is None else batch
+
+    def check_fits(self, graph: Graph) -> None:
+        """Refuse a graph that the weights were not made for. Kernels would read past their ends."""
+        for (what, built), given in zip(self.shape.items(), _shape(graph).values(), strict=True):
+            if built != given:
+                raise InputError(f"The model was built for {what} {built}, but this graph has {given}.")
+        for encoder, kind in zip(self.encoder.types, graph.node_types, strict=False):
+            if isinstance(table := encoder.embedding, nn.Embedding) and len(table.weight) != kind.count:
+                raise InputError(
+                    f"The model has embeddings for {len(table.weight)} nodes of the type {kind.name!r}, "
+                    f"but this graph has {kind.count}."
+                )
+        self._check_classes(graph)
+
+    def _check_classes(self, graph: Graph) -> None:
+        """Each graph numbers the classes that it has, so a missing one shifts the others."""
+        if not graph.classes:
+            return
+        if graph.multi_label != self.multi_label:
+            raise InputError("Of the model and this graph, only one is for several labels a node.")
+        for number, (built, given) in enumerate(zip(self.classes, graph.classes, strict=False)):
+            if built != given:
+                raise InputError(
+                    f"This graph numbers the classes otherwise: number {number} is {given!r}, and the model "
+                    f"was built for {built!r}. A saved run's `predict` and `evaluate` match classes by name."
+                )
+        if self.config.label_inputs and len(train := graph.splits["train"]):
+            last = len(graph.classes) - 1 if graph.multi_label else graph.labels[train].max()
+            if last >= len(self.classes):
+                raise InputError(
+                    f"This graph has training nodes of the class {graph.classes[last]!r}, which the model's "
+                    "label inputs have no column for. Build a model for this graph."
+                )
+
+
+def _warn_of_unread_keys(config: ModelConfig, kind: type[Layer]) -> None:
+    """They are not refused, since a grid of several layers shares its other keys."""
+    keys = set(Foreign.own_keys).union(*(layer.own_keys for layer in LAYERS.values()))
+    for key in sorted(keys.difference(kind.own_keys)):
+        if getattr(config, key) != ModelConfig.model_fields[key].get_default(call_default_factory=True):
+            name = config.model_dump(include={"name"})["name"]
+            logging.getLogger("gtrain").warning(f"model.{key} has no effect with model.name={name}.")
+
+
+def _shape(graph: Graph) -> dict[str, Any]:
+    return {
+        "the feature widths": [0 if t.features is None else t.features.width for t in graph.node_types],
+        "the relations": [(r.name, r.src, r.dst, r.reverse) for r in graph.relations],
+    }
+
+
+def build_model(graph: Graph, **options: Any) -> Network:
+    """Return a network for `graph`, drawn from torch's generator. `options` are the `model.*` keys."""
+    if not isinstance(graph, Graph):
+        raise InputError(f"build_model takes a Graph, not a {type(graph).__name__}. Call load_graph first.")
+    return Network(graph, ModelConfig(**options))
