@@ -9,7 +9,7 @@ from gtrain.models.layer import Layer
 from gtrain.models.mlp import Mlp
 from gtrain.models.rgcn import Rgcn
 from gtrain.models.sage import Sage
-from gtrain.models.user import Foreign
+from gtrain.models.user import UserLayer
 
 LAYERS: dict[str, type[Layer]] = {
     "gcn": Gcn,
@@ -23,7 +23,7 @@ LAYERS: dict[str, type[Layer]] = {
 
 def find_layer(name: Any) -> type[Layer]:
     if not isinstance(name, str) or ":" in name:
-        return Foreign
+        return UserLayer
     if name not in LAYERS:
         raise unknown("model", name, LAYERS)
     return LAYERS[name]

@@ -25,7 +25,7 @@ from gtrain.models.label_inputs import hide_outputs
 from gtrain.models.layer import Layer, LayerSpec, glorot
 from gtrain.models.mlp import Mlp
 from gtrain.models.registry import LAYERS, find_layer
-from gtrain.models.user import Foreign
+from gtrain.models.user import UserLayer
 
 
 class Stage(nn.Module):
@@ -155,7 +155,7 @@ class Network(nn.Module):
 
 def _warn_of_unread_keys(config: ModelConfig, kind: type[Layer]) -> None:
     """They are not refused, since a grid of several layers shares its other keys."""
-    keys = set(Foreign.own_keys).union(*(layer.own_keys for layer in LAYERS.values()))
+    keys = set(UserLayer.own_keys).union(*(layer.own_keys for layer in LAYERS.values()))
     for key in sorted(keys.difference(kind.own_keys)):
         if getattr(config, key) != ModelConfig.model_fields[key].get_default(call_default_factory=True):
             name = config.model_dump(include={"name"})["name"]

@@ -19,7 +19,7 @@ from gtrain.settings import import_object
 _COPIES_OF_A_MESSAGE = 4  # PyG holds each edge's source, destination and message rows at once
 
 
-class Foreign(Layer):
+class UserLayer(Layer):
     takes_sparse: ClassVar[bool] = False
     takes_tensor_blocks: ClassVar[bool] = False
     own_keys: ClassVar[tuple[str, ...]] = ("options",)

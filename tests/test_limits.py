@@ -31,12 +31,14 @@ GROUPS = {
 
 @pytest.mark.parametrize("name", GROUPS)
 def test_the_lowest_limit_of_the_groups_above_the_process_holds(name, tmp_path, monkeypatch):
-    memberships, root, system, files = GROUPS[name]
+    memberships, root, mounted, files = GROUPS[name]
     for file, size in files.items():
         (path := tmp_path / "c groups" / file).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{size * MIB if size else 'max'}\n")
     (tmp_path / "cgroup").write_text(memberships + "\n")
-    (tmp_path / "mountinfo").write_text(f"40 36 0:36 {root} {tmp_path}/c\\040groups rw shared:9 - {system}\n")
+    (tmp_path / "mountinfo").write_text(
+        f"40 36 0:36 {root} {tmp_path}/c\\040groups rw shared:9 - {mounted}\n"
+    )
     (tmp_path / "status").write_text("RssAnon:\t  512000 kB\n")
     monkeypatch.setattr(system, "PROCESS", tmp_path)
     assert (limit.capacity(), limit.capacity(sharers=2), limit.room()) == (700 * MIB, 350 * MIB, 200 * MIB)

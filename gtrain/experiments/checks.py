@@ -29,10 +29,10 @@ def check_settings(settings: Mapping[str, Any]) -> RunConfig:
 
 
 def check_source(
-    source: str, base: Path, way_out: str = "Give the graph's file or folder.", *, downloads: bool = True
+    source: str, base: Path, hint: str = "Give the graph's file or folder.", *, downloads: bool = True
 ) -> str:
     """`source` has been looked for in `base`."""
     is_there = source == digits.NAME or (Path(source).is_absolute() and exists(Path(source)))
     if is_there or (downloads and is_name(source)):
         return source
-    raise InputError(f"{base / source} does not exist. {way_out}")
+    raise InputError(f"{base / source} does not exist. {hint}")

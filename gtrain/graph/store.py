@@ -28,7 +28,7 @@ from gtrain.kernels.sparse import SparseMatrix
 from gtrain.memory import scratch
 
 FORMAT, MANIFEST = 2, "store.json"
-_WAY_OUT = "Free some space, or give another --out."
+_HINT = "Free some space, or give another --out."
 _STORED_AS = {"float32": np.float32, "float16": np.float16, "bfloat16": np.int16}  # numpy has no bfloat16
 
 
@@ -50,14 +50,14 @@ def check_room_for(raw: RawGraph, folder: Path, *, directed: bool) -> None:
     weighted, typed = any(e.weight is not None for e in raw.edges), len(raw.nodes) + len(raw.edges) > 2
     given = sum(np.size(e.src) for e in raw.edges) * 4 * (1 + weighted + typed)
     if fixed + given > shutil.disk_usage(above := _existing(folder.resolve())).free:
-        scratch.check_disk(above, fixed + given * (1 if directed else 2), "The store", _WAY_OUT)
+        scratch.check_disk(above, fixed + given * (1 if directed else 2), "The store", _HINT)
 
 
-def write_store(graph: Graph, folder: Path, way_out: str = _WAY_OUT) -> None:
+def write_store(graph: Graph, folder: Path, hint: str = _HINT) -> None:
     """The store appears whole or not at all."""
     check_free(folder := folder.resolve())
     arrays, above = dict(_arrays(graph)), _existing(folder.parent)
-    scratch.check_disk(above, sum(array.nbytes for array in arrays.values()), "The store", way_out)
+    scratch.check_disk(above, sum(array.nbytes for array in arrays.values()), "The store", hint)
     try:
         aside = Path(tempfile.mkdtemp(".partial", f".{folder.name}.", above))
     except OSError as error:
@@ -68,8 +68,8 @@ def write_store(graph: Graph, folder: Path, way_out: str = _WAY_OUT) -> None:
             mapped.save_array(inner, name, array)
         splits = {name: len(nodes) for name, nodes in graph.splits.items()}
         checksums = {name: mapped.block_checksums(inner / f"{name}.npy") for name in arrays}
-        told = describe(graph) | {"splits": splits, "checksums": checksums}
-        mapped.save_manifest(inner / MANIFEST, FORMAT, told | {"crc32": json_checksum(told)})
+        manifest = describe(graph) | {"splits": splits, "checksums": checksums}
+        mapped.save_manifest(inner / MANIFEST, FORMAT, manifest | {"crc32": json_checksum(manifest)})
         _move_in(inner, folder)
     finally:
         shutil.rmtree(aside)
@@ -145,27 +145,31 @@ def verify_store(folder: Path) -> None:
     """Check every byte of a store. Opening it checks only a sample of each large array."""
     if not is_store(folder):
         raise InputError(f"{folder} is no store, and only a store has checksums. Leave out --verify.")
-    with mapped.open_manifest(folder / MANIFEST, FORMAT) as told:
-        if told["format"] == 1:
+    with mapped.open_manifest(folder / MANIFEST, FORMAT) as manifest:
+        if manifest["format"] == 1:
             raise InputError(f"The store {folder} has format 1, which has no checksums. Import it again.")
-        _check(folder, told, whole=True)
+        _check(folder, manifest, whole=True)
 
 
-def _check(folder: Path, told: Mapping[str, Any], whole: bool) -> None:
-    if told["crc32"] != json_checksum({key: told[key] for key in told.keys() - {"format", "crc32"}}):
+def _check(folder: Path, manifest: Mapping[str, Any], whole: bool) -> None:
+    if manifest["crc32"] != json_checksum(
+        {key: manifest[key] for key in manifest.keys() - {"format", "crc32"}}
+    ):
         raise damaged(folder / MANIFEST)
-    for name, checksums in told["checksums"].items():
+    for name, checksums in manifest["checksums"].items():
         mapped.check_blocks(folder / f"{name}.npy", checksums, whole)
 
 
 def open_store(folder: Path) -> Graph:
-    with mapped.open_manifest(folder / MANIFEST, FORMAT) as told:
-        if told["format"] != 1:
-            _check(folder, told, whole=False)
-        types = tuple(_open_type(folder, number, about) for number, about in enumerate(told["node_types"]))
+    with mapped.open_manifest(folder / MANIFEST, FORMAT) as manifest:
+        if manifest["format"] != 1:
+            _check(folder, manifest, whole=False)
+        types = tuple(
+            _open_type(folder, number, about) for number, about in enumerate(manifest["node_types"])
+        )
         relations, classes = (
-            tuple(Relation(**relation) for relation in told["relations"]),
-            tuple(told["classes"]),
+            tuple(Relation(**relation) for relation in manifest["relations"]),
+            tuple(manifest["classes"]),
         )
         nodes, targets = sum(node_type.count for node_type in types), types[0].count
         indptr = mapped.open_offsets(folder, "indptr", nodes)
@@ -175,15 +179,19 @@ def open_store(folder: Path) -> Graph:
             edge_relations = mapped.open_array(
                 folder, "edge_relations", np.int32, edges, below=len(relations)
             )
-        if told["weighted"]:
+        if manifest["weighted"]:
             weights = mapped.open_array(folder, "edge_weights", np.float32, edges)
-        if told["multi_label"]:
+        if manifest["multi_label"]:
             labels = mapped.open_array(folder, "labels", np.int8, targets, len(classes), least=-1, below=2)
         else:
             labels = mapped.open_array(folder, "labels", np.int64, targets, least=-1, below=len(classes))
-        splits = {s: mapped.open_array(folder, s, np.int32, told["splits"][s], below=targets) for s in SPLITS}
+        splits = {
+            s: mapped.open_array(folder, s, np.int32, manifest["splits"][s], below=targets) for s in SPLITS
+        }
         adjacency = indptr, indices, edge_relations, weights
-        return Graph(types, relations, *adjacency, labels, classes, splits, told["directed"], told["options"])
+        return Graph(
+            types, relations, *adjacency, labels, classes, splits, manifest["directed"], manifest["options"]
+        )
 
 
 def _open_type(folder: Path, number: int, about: Mapping[str, Any]) -> NodeType:

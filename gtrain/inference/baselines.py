@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
-from gtrain.inference.metrics import Judge, node_losses
+from gtrain.inference.metrics import ValidationScores, node_losses
 from gtrain.kernels.linear import linear
 from gtrain.kernels.rows import Rows
 from gtrain.memory import buffers, resident, tables
@@ -39,13 +39,15 @@ def _is_linear(features: Rows, classes: int) -> bool:
     return features.is_sparse and classes <= _MOST_LINEAR_CLASSES
 
 
-def features_only(graph: Graph, nodes: Array, judge: Judge, device: torch.device = tables.HOST) -> Tensor:
+def features_only(
+    graph: Graph, nodes: Array, judge: ValidationScores, device: torch.device = tables.HOST
+) -> Tensor:
     """Return logits for `nodes` from a linear model of sparse features, or else a small MLP.
 
     Dense features are learned on `device`, if there is room. Sparse ones stay on the host.
     """
     rng = np.random.default_rng(0)
-    judge = Judge(graph, rng.permutation(judge.nodes)[:_MOST_JUDGED], judge.monitor)
+    judge = ValidationScores(graph, rng.permutation(judge.nodes)[:_MOST_JUDGED], judge.monitor)
     model = _Classifier.of(graph, rng, device)
     best, kept, waited = -math.inf, model.weights, 0
     with buffers.reusing():

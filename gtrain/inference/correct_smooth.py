@@ -9,8 +9,8 @@ from torch import Tensor
 
 from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
-from gtrain.inference.metrics import Judge
-from gtrain.inference.spreading import TINY, Spreader, as_logits, training_labels, with_mass
+from gtrain.inference.metrics import ValidationScores
+from gtrain.inference.spreading import TINY, LabelPropagation, as_logits, training_labels, with_mass
 from gtrain.memory import tables
 from gtrain.memory.transfer import send
 
@@ -35,7 +35,7 @@ class CorrectAndSmooth:
         """How far away a node's logits can still change an answer."""
         return self.steps * (bool(self.correction) + bool(self.smooth_alpha))
 
-    def apply(self, spreader: Spreader, logits: Tensor) -> Tensor:
+    def apply(self, spreader: LabelPropagation, logits: Tensor) -> Tensor:
         """Return new logits for all target nodes. Those of training nodes have seen their own labels."""
         graph, directions = spreader.graph, {}
         if self.correction:
@@ -43,7 +43,7 @@ class CorrectAndSmooth:
         return self._finished(spreader, logits, _guesses(graph, logits), directions)
 
     def _finished(
-        self, spreader: Spreader, logits: Tensor, guesses: Tensor, directions: dict[float, Tensor]
+        self, spreader: LabelPropagation, logits: Tensor, guesses: Tensor, directions: dict[float, Tensor]
     ) -> Tensor:
         """This changes `guesses`, and empties `directions` to free them."""
         if self.correction:
@@ -55,7 +55,7 @@ class CorrectAndSmooth:
 
 
 def fit(
-    spreader: Spreader, logits: Tensor, judge: Judge, steps: int = _STEPS
+    spreader: LabelPropagation, logits: Tensor, judge: ValidationScores, steps: int = _STEPS
 ) -> tuple[CorrectAndSmooth, Tensor]:
     """Return the settings that `judge` scores best, and what their `apply` would give."""
     graph, steps = spreader.graph, min(steps, _STEPS)
@@ -70,7 +70,7 @@ def fit(
 
 
 def _candidates(
-    spreader: Spreader,
+    spreader: LabelPropagation,
     guesses: Tensor,
     directions: dict[float, Tensor],
     mean_error: float,
@@ -115,7 +115,7 @@ def _errors(graph: Graph, logits: Tensor) -> Tensor:
 
 
 def _directions(
-    spreader: Spreader, errors: Tensor, alphas: Sequence[float], steps: int
+    spreader: LabelPropagation, errors: Tensor, alphas: Sequence[float], steps: int
 ) -> dict[float, Tensor]:
     """Return the spread errors for each alpha, scaled to length 1. Training nodes are right already."""
     train = spreader.graph.splits["train"]

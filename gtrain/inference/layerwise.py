@@ -30,7 +30,7 @@ from gtrain.memory.limit import bounded
 from gtrain.models import label_inputs
 from gtrain.models.layer import Layer
 from gtrain.models.stack import Network, Stage
-from gtrain.models.user import Foreign
+from gtrain.models.user import UserLayer
 from gtrain.settings import Bytes, Settings
 
 _BYTES_OF_AN_EDGE = 48  # its place in the graph and the block, its weights, and its share of the node list
@@ -70,10 +70,10 @@ def chunked_pass(
     with (resident.bounded if transfer.is_remote(model.device) else bounded)(limit):
         if limit is not None:
             needs(model, graph, _chunk_bytes(chunk_bytes), whole=nodes is None).check()
-        return split_pass(ALONE, model, graph, nodes, chunk_bytes=chunk_bytes, embeddings=embeddings)
+        return layerwise_inference(ALONE, model, graph, nodes, chunk_bytes=chunk_bytes, embeddings=embeddings)
 
 
-def split_pass(
+def layerwise_inference(
     ranks: Ranks,
     model: Network,
     graph: Graph,
@@ -255,7 +255,7 @@ class _Pass:
         step = layer if not layer.reads_edges else layer.combine if read.projected else layer.direct
         # The twins and users' layers gather the source rows. The compiled kernels read them where they lie.
         on_device = isinstance(read, Table) and not read.rows.is_cpu and cuda.usable(device)
-        gathers = not (backend.compiled(device) or on_device) or isinstance(layer, Foreign)
+        gathers = not (backend.compiled(device) or on_device) or isinstance(layer, UserLayer)
         block_of = Block.without_edges if not layer.reads_edges else full_block if gathers else listed_block
 
         def compute(part: Array) -> Tensor:

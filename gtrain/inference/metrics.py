@@ -87,7 +87,7 @@ def evaluate(graph: Graph, nodes: Array, logits: Tensor, seconds: float = 0.0) -
 
 
 @dataclass(frozen=True, eq=False)
-class Judge:
+class ValidationScores:
     """Gives the score `monitor` of logits for the labelled `nodes`, signed so that more is better."""
 
     graph: Graph
@@ -103,7 +103,7 @@ class Judge:
         scores = _counts(graph, nodes, logits).scores()
         return scores.get(self.monitor, scores["accuracy"])
 
-    def sample(self, most: int = _ENOUGH_TO_CHOOSE) -> "Judge":
+    def sample(self, most: int = _ENOUGH_TO_CHOOSE) -> "ValidationScores":
         """Return a judge of at most so many of the nodes, the same ones each time."""
         return replace(self, nodes=np.sort(np.random.default_rng(0).permutation(self.nodes)[:most]))
 

@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from gtrain.arrays import Array
-from gtrain.inference.metrics import Judge
-from gtrain.inference.spreading import Spreader, as_logits, training_labels
+from gtrain.inference.metrics import ValidationScores
+from gtrain.inference.spreading import LabelPropagation, as_logits, training_labels
 from gtrain.memory import tables
 
 _ALPHAS, _ALPHA_WITHOUT_VALIDATION, _MOST_STEPS = (0.5, 0.8, 0.9, 0.97), 0.9, 20
@@ -20,11 +20,11 @@ _LEAST_GAIN, _LEAST_REACHED = 0.001, 0.9
 
 
 @dataclass(frozen=True, eq=False)
-class LabelPropagation:
+class PropagationBaseline:
     """Spreads the training labels, with the settings that `judge` scores best."""
 
-    spreader: Spreader
-    judge: Judge
+    spreader: LabelPropagation
+    judge: ValidationScores
 
     @property
     def steps(self) -> int:

@@ -20,7 +20,7 @@ _TABLES, _VALIDATION_TABLES = 8, 20  # held at one time
 _FEW_ROWS = 0.25  # of all: gathering them at each step costs less than summing whole tables
 
 
-class Spreader:
+class LabelPropagation:
     """Spreads rows of the target nodes through nodes of every type, over edges of every relation.
 
     It works on `device` if the graph and the tables have room there, and else on the host.

@@ -9,12 +9,12 @@ import pyarrow as pa
 from gtrain.arrays import Array
 from gtrain.memory import limit, scratch, spill
 
-_SMALL = 1 << 20  # bytes that a shelf may always hold in memory
+_SMALL = 1 << 20  # bytes that a spill arena may always hold in memory
 _LEAST_FILE = 1 << 24
 _ALIGNMENT = 64
 
 
-class Shelf:
+class SpillArena:
     """Cuts arrays from slabs, as each file takes a descriptor. A slab goes with the last of its arrays."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class Shelf:
 
 
 def zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
-    return Shelf().zeros(shape, dtype)
+    return SpillArena().zeros(shape, dtype)
 
 
 def grown(array: Array, length: int) -> Array:

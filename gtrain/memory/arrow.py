@@ -1,4 +1,4 @@
-"""Arrow arrays of any size, worked on a run of cells at a time and put together on a shelf."""
+"""Arrow arrays of any size, worked on a run of cells at a time and put together on a spill arena."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gtrain.arrays import Array
-from gtrain.memory.arena import Shelf, need
+from gtrain.memory.arena import SpillArena, need
 
 RUN = 1 << 21  # bytes; cutting a run into words, say, takes some twenty times as much
 
@@ -66,22 +66,22 @@ def taken(arrays: Sequence[Any], cells: Array) -> list[Any]:
 
 def joined(parts: Iterable[Sequence[Any]]) -> list[Any]:
     """Return the whole columns, given at least one run of rows of each."""
-    joiner = Joiner()
+    joiner = ColumnBuilder()
     for part in parts:
         joiner.add(part)
     return joiner.columns()
 
 
-class Pile:
-    """Runs of rows that wait on a shelf, each as one buffer. They come out once, in their order."""
+class SpilledBatches:
+    """Runs of rows that wait on a spill arena, each as one buffer. They come out once, in their order."""
 
-    def __init__(self, shelf: Shelf | None = None) -> None:
-        self._shelf, self._buffers = shelf or Shelf(), deque[Array]()
+    def __init__(self, arena: SpillArena | None = None) -> None:
+        self._arena, self._buffers = arena or SpillArena(), deque[Array]()
 
     def add(self, arrays: Sequence[Any]) -> None:
         batch = pa.RecordBatch.from_arrays(list(arrays), [""] * len(arrays))
         _write(batch, counter := pa.MockOutputStream())
-        self._buffers.append(place := self._shelf.zeros(counter.size(), np.uint8))
+        self._buffers.append(place := self._arena.zeros(counter.size(), np.uint8))
         _write(batch, pa.FixedSizeBufferWriter(pa.py_buffer(place)))
 
     def __iter__(self) -> Iterator[list[Any]]:
@@ -94,11 +94,11 @@ def _write(batch: Any, sink: Any) -> None:
         writer.write_batch(batch)
 
 
-class Joiner:
+class ColumnBuilder:
     """Columns that arrive as runs of rows. Arrow's own joining would hold them all in memory."""
 
     def __init__(self) -> None:
-        self._pile, self._wholes = Pile(), list[_Whole]()
+        self._pile, self._wholes = SpilledBatches(), list[_Whole]()
         self._first: Sequence[Any] | None = None  # which needs no joining if it stays alone
 
     def add(self, arrays: Sequence[Any]) -> None:
@@ -114,13 +114,13 @@ class Joiner:
     def columns(self) -> list[Any]:
         if self._first is not None:
             return list(self._first)
-        shelf = Shelf()
+        arena = SpillArena()
         for whole in self._wholes:
-            whole.reserve(shelf)
+            whole.reserve(arena)
         for arrays in self._pile:
             for whole, piece in zip(self._wholes, arrays, strict=True):
                 whole.fill(piece)
-        return [whole.array(shelf) for whole in self._wholes]
+        return [whole.array(arena) for whole in self._wholes]
 
 
 class _Whole:
@@ -141,12 +141,12 @@ class _Whole:
         else:
             self.size += len(_content(piece)) if self.flat else piece.nbytes
 
-    def reserve(self, shelf: Shelf) -> None:
-        self.valid = shelf.zeros(self.cells if self.nulls else 0, bool)
-        self.offsets = shelf.zeros(self.cells + 1 if self.ragged else 0, np.int64)
-        self.data = shelf.zeros(self.size if self.flat else 0, np.uint8)
+    def reserve(self, arena: SpillArena) -> None:
+        self.valid = arena.zeros(self.cells if self.nulls else 0, bool)
+        self.offsets = arena.zeros(self.cells + 1 if self.ragged else 0, np.int64)
+        self.data = arena.zeros(self.size if self.flat else 0, np.uint8)
         if self.items:
-            self.items.reserve(shelf)
+            self.items.reserve(arena)
 
     def fill(self, piece: Any) -> None:
         if not self.flat:
@@ -164,18 +164,18 @@ class _Whole:
             self.data[self.place : self.place + len(content)] = content
         self.cell, self.place = cells.stop, self.place + len(content)
 
-    def array(self, shelf: Shelf) -> Any:
+    def array(self, arena: SpillArena) -> Any:
         if not self.flat:
             need(self.size, f"A column of the type {self.kind}")
             return pa.concat_arrays(self.others)
 
         def bits(flags: Array) -> Array:
-            return shelf.put(np.packbits(flags, bitorder="little"))
+            return arena.put(np.packbits(flags, bitorder="little"))
 
         data = [] if self.items else [bits(self.data) if pa.types.is_boolean(self.kind) else self.data]
         buffers = [pa.py_buffer(array) for array in [self.offsets] * self.ragged + data]
         valid = pa.py_buffer(bits(self.valid)) if self.nulls else None
-        children = [self.items.array(shelf)] if self.items else None
+        children = [self.items.array(arena)] if self.items else None
         return pa.Array.from_buffers(self.kind, self.cells, [valid, *buffers], self.nulls, children=children)
 
 

@@ -40,9 +40,9 @@ def check_scratch(size: int, what: str) -> None:
     check_disk(folder, size, what, OTHER_SCRATCH)
 
 
-def check_disk(folder: Path, size: int, what: str, way_out: str) -> None:
+def check_disk(folder: Path, size: int, what: str, hint: str) -> None:
     if size > (free := shutil.disk_usage(folder).free):
-        raise InputError(f"{what} needs {mib(size)} in {folder}, which has {mib(free)} free. {way_out}")
+        raise InputError(f"{what} needs {mib(size)} in {folder}, which has {mib(free)} free. {hint}")
 
 
 def mib(size: float) -> str:

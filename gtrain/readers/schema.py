@@ -52,7 +52,7 @@ class Schema:
     directed: bool
     weighted: bool
     options: Mapping[str, Any]  # the `data.*` keys that were set, and the readings of the tables
-    _told: Mapping[str, Any]
+    _manifest: Mapping[str, Any]
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
@@ -62,29 +62,29 @@ class Schema:
     @classmethod
     def load(cls, run: Path) -> Self:
         folder = Path(run) / FOLDER
-        with mapped.open_manifest(folder / MANIFEST, FORMAT) as told:
+        with mapped.open_manifest(folder / MANIFEST, FORMAT) as manifest:
             ids = [
                 mapped.open_ids(folder, f"{number}.ids", about["count"]) if about["has_ids"] else None
-                for number, about in enumerate(told["node_types"])
+                for number, about in enumerate(manifest["node_types"])
             ]
-            for about in told["node_types"]:
+            for about in manifest["node_types"]:
                 ENCODERS.validate_python(about["encoders"])
-            READINGS.validate_python(told["options"].get("readings", {}))
-            return cls._from(told, ids)
+            READINGS.validate_python(manifest["options"].get("readings", {}))
+            return cls._from(manifest, ids)
 
     def save(self, run: Path) -> None:
         (folder := Path(run) / FOLDER).mkdir(parents=True, exist_ok=True)
         for number, node_type in enumerate(self.node_types):
             if node_type.ids is not None:
                 mapped.save_ids(folder, f"{number}.ids", node_type.ids)
-        mapped.save_manifest(folder / MANIFEST, FORMAT, self._told)  # last: it vouches for the rest
+        mapped.save_manifest(folder / MANIFEST, FORMAT, self._manifest)  # last: it vouches for the rest
 
     @classmethod
-    def _from(cls, told: Mapping[str, Any], ids: list[Ids | None]) -> Self:
+    def _from(cls, manifest: Mapping[str, Any], ids: list[Ids | None]) -> Self:
         node_types = tuple(
             TypeSchema(t["name"], t["count"], t["features"], t["width"], tuple(t["encoders"]), own)
-            for t, own in zip(told["node_types"], ids, strict=True)
+            for t, own in zip(manifest["node_types"], ids, strict=True)
         )
-        relations = tuple(Relation(**relation) for relation in told["relations"])
-        rest = (told[key] for key in ("outputs", "multi_label", "directed", "weighted", "options"))
-        return cls(node_types, relations, tuple(told["classes"]), *rest, _told=told)  # type: ignore[misc]
+        relations = tuple(Relation(**relation) for relation in manifest["relations"])
+        rest = (manifest[key] for key in ("outputs", "multi_label", "directed", "weighted", "options"))
+        return cls(node_types, relations, tuple(manifest["classes"]), *rest, _manifest=manifest)  # type: ignore[misc]

@@ -86,8 +86,8 @@ def unread_format(head: bytes) -> tuple[str, str] | None:
     return next((found for pattern, found in _NOT_READ.items() if re.match(pattern, head)), None)
 
 
-def not_read(file: Path, what: str, way_out: str) -> InputError:
-    return InputError(f"{file} is {what}. gtrain does not read that here. {way_out}")
+def not_read(file: Path, what: str, hint: str) -> InputError:
+    return InputError(f"{file} is {what}. gtrain does not read that here. {hint}")
 
 
 def check_format_is_read(file: Path, head: bytes) -> None:

@@ -19,11 +19,11 @@ from gtrain.files import write_text
 from gtrain.graph.graph import Graph
 from gtrain.inference import baselines
 from gtrain.inference.batched import loader_pass
-from gtrain.inference.layerwise import split_pass
-from gtrain.inference.metrics import Judge, check_finite, evaluate, majority, score_groups
-from gtrain.inference.postprocess import fit_finishing
-from gtrain.inference.propagation import LabelPropagation
-from gtrain.inference.spreading import Spreader
+from gtrain.inference.layerwise import layerwise_inference
+from gtrain.inference.metrics import ValidationScores, check_finite, evaluate, majority, score_groups
+from gtrain.inference.postprocess import fit_postprocessing
+from gtrain.inference.propagation import PropagationBaseline
+from gtrain.inference.spreading import LabelPropagation
 from gtrain.kernels.backend import using
 from gtrain.memory import tables
 from gtrain.models.stack import Network
@@ -52,7 +52,7 @@ def finish(
         if config.eval_sampler is not None:
             facts["sampled"] = _sampled(config, graph, model, ranks)
         with _timed(seconds, "inference"):
-            outputs = [split_pass(ranks, model, graph, chunk_bytes=config.inference.chunk_bytes)]
+            outputs = [layerwise_inference(ranks, model, graph, chunk_bytes=config.inference.chunk_bytes)]
     facts |= {"best_epoch": state.best_epoch, "seconds": seconds}
     return ranks.on_first(lambda: _conclude(folder, config, graph, outputs, facts, state))
 
@@ -68,19 +68,19 @@ def _conclude(
     seconds, steps, device = facts["seconds"], config.final, state.model.device
     held_out = _held_out(graph)
     with using(config.backend), tables.recycling():
-        judge = Judge(graph, graph.splits["val"], config.train.monitor)
-        propagation = LabelPropagation(Spreader(graph, device), judge)
+        judge = ValidationScores(graph, graph.splits["val"], config.train.monitor)
+        propagation = PropagationBaseline(LabelPropagation(graph, device), judge)
         own = tables.moved(outputs.pop(), propagation.spreader.device)
         check_finite(own)
         with _timed(seconds, "final"):
-            finishing, logits = fit_finishing(
+            postprocessing, logits = fit_postprocessing(
                 propagation, own, smooth=steps.correct_and_smooth, calibrate=steps.calibrate
             )
         metrics = score_groups(graph, _rows_of(held_out, logits), majority(graph))
         metrics["network"] = {
             name: evaluate(graph, *group).scores() for name, group in _rows_of(held_out, own).items()
         }
-        metrics["final"] = asdict(finishing)
+        metrics["final"] = asdict(postprocessing)
         del own
         if steps.baselines and held_out:
             with _timed(seconds, "baselines"):
@@ -109,7 +109,7 @@ def _rows_of(groups: Groups, logits: Tensor) -> dict[str, tuple[Array, Tensor]]:
     return {name: (nodes, tables.taken(logits, nodes)) for name, nodes in groups.items()}
 
 
-def _baselines(propagation: LabelPropagation, groups: Groups, device: torch.device) -> dict[str, Any]:
+def _baselines(propagation: PropagationBaseline, groups: Groups, device: torch.device) -> dict[str, Any]:
     graph, nodes = propagation.spreader.graph, np.concatenate(list(groups.values()))
 
     def scores(logits: Tensor) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from gtrain.errors import InputError
 from gtrain.files import check_format
 from gtrain.graph.graph import Graph
 from gtrain.graph.ids import Ids
-from gtrain.inference.postprocess import Finishing
+from gtrain.inference.postprocess import Postprocessing
 from gtrain.models.stack import Network
 from gtrain.readers.align import load_like
 from gtrain.readers.schema import Schema
@@ -24,7 +24,7 @@ from gtrain.runs import folder as run_folder
 from gtrain.runs import run_files
 from gtrain.runs.config import RunConfig
 from gtrain.runs.predictor import Predictor
-from gtrain.runs.split import SeenNodes
+from gtrain.runs.split import TrainingSplit
 from gtrain.training import archive, records
 from gtrain.training.hardware import find_device
 
@@ -45,13 +45,13 @@ def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | Non
     """Of `config`, the model, the final steps, the hardware and the `data.*` keys that were set are read."""
     schema, weights = Schema.load(folder), read_weights(folder)
     with run_files.reading(file := folder / run_files.SPLIT, SafetensorError):
-        seen = SeenNodes.load(file)
+        seen = TrainingSplit.load(file)
     graph, fallbacks, rows = load_like(schema, source, **config.data.model_dump(exclude_unset=True))
     if not (_are_the_same(seen, schema, graph, rows) if same_nodes is None else same_nodes):
         rows = [np.full_like(of_type, -1) for of_type in rows]
     else:
         _warn_of_respelt_ids(schema.node_types[0].ids, graph.target.ids, rows[0])
-    known, folds = seen.lay_on(graph, _places(schema, graph, rows))
+    known, folds = seen.apply_to(graph, _places(schema, graph, rows))
     with torch.random.fork_rng(devices=[]):
         model = Network(known, config.model, schema.outputs)
     fallbacks |= dict(_move_embeddings(weights, model, graph, rows))
@@ -66,8 +66,13 @@ def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | Non
             f"The model reads its neighbours' training labels, and this data has {found:,} of the "
             f"{len(seen.train):,} training nodes. Far from them it may do worse than its scores say."
         )
-    model, finishing = model.to(find_device(config.device)).eval(), _finishing(folder, config, known)
-    predictor = Predictor(model, known, folds, finishing, int(config.inference.chunk_bytes), config.backend)
+    model, postprocessing = (
+        model.to(find_device(config.device)).eval(),
+        _postprocessing(folder, config, known),
+    )
+    predictor = Predictor(
+        model, known, folds, postprocessing, int(config.inference.chunk_bytes), config.backend
+    )
     return Restored(graph, predictor, seen.commonest.tolist(), fallbacks)
 
 
@@ -86,7 +91,7 @@ def _places(schema: Schema, graph: Graph, rows: list[Array]) -> Array:
     return np.concatenate(parts)
 
 
-def _are_the_same(seen: SeenNodes, schema: Schema, graph: Graph, rows: list[Array]) -> bool:
+def _are_the_same(seen: TrainingSplit, schema: Schema, graph: Graph, rows: list[Array]) -> bool:
     """Positions, and often ids too, start from 0 in every file: other edges give such data away."""
     kept, trained = seen.edges_kept(graph, _places(schema, graph, rows)), schema.node_types[0]
     if trained.ids is not None and graph.target.ids is not None:
@@ -146,12 +151,14 @@ def _report(target_rows: Array, trained: int, fallbacks: dict[str, int]) -> None
         log.warning(f"Fallbacks: {'; '.join(f'{what}: {count:,}' for what, count in fallbacks.items())}.")
 
 
-def _finishing(folder: Path, config: RunConfig, known: Graph) -> Finishing:
+def _postprocessing(folder: Path, config: RunConfig, known: Graph) -> Postprocessing:
     if not (file := folder / run_folder.METRICS).is_file():
-        return Finishing()
+        return Postprocessing()
     with run_files.reading(file):
-        finishing = Finishing.from_json(run_files.read_json(file)["final"])
+        postprocessing = Postprocessing.from_json(run_files.read_json(file)["final"])
     # Without one training label, smoothing is not the step that validation approved.
     if not config.final.correct_and_smooth or not len(known.splits["train"]):
-        finishing = replace(finishing, correct_and_smooth=None, temperature=finishing.network_temperature)
-    return finishing if config.final.calibrate else Finishing(finishing.correct_and_smooth)
+        postprocessing = replace(
+            postprocessing, correct_and_smooth=None, temperature=postprocessing.network_temperature
+        )
+    return postprocessing if config.final.calibrate else Postprocessing(postprocessing.correct_and_smooth)

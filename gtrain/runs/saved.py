@@ -26,7 +26,7 @@ from gtrain.runs.config import merge
 from gtrain.runs.locating import exists
 from gtrain.runs.output import check_destination, prediction_table, write_table
 from gtrain.runs.restore import Restored, restore
-from gtrain.runs.split import SeenNodes
+from gtrain.runs.split import TrainingSplit
 from gtrain.training.hardware import find_device
 
 PathLike = str | os.PathLike[str]
@@ -98,7 +98,7 @@ class Run:
             logits = predictor.logits(np.concatenate(list(groups.values())))
             parts = zip(groups.items(), logits.split([len(nodes) for nodes in groups.values()]), strict=True)
             scored = {name: (nodes, part) for (name, nodes), part in parts}
-            steps = {"final": asdict(predictor.finishing), "fallbacks": restored.fallbacks}
+            steps = {"final": asdict(predictor.postprocessing), "fallbacks": restored.fallbacks}
             return score_groups(graph, scored, restored.commonest) | steps
 
     @contextmanager
@@ -112,7 +112,7 @@ class Run:
             source = self._training_data(config.dataset)
         with usage.bounded(config.memory, find_device(config.device)):
             restored = restore(self.path, config, source, same_nodes)
-            own, smooths = restored.predictor, bool(restored.predictor.finishing.correct_and_smooth)
+            own, smooths = restored.predictor, bool(restored.predictor.postprocessing.correct_and_smooth)
             work = {"spreading": smooths, "baselines": False, "whole": whole or smooths}
             needs(own.model, own.graph, own.chunk_bytes, **work).check()
             yield restored
@@ -139,7 +139,7 @@ def load_run(path: PathLike) -> Run:
 def save_inputs(folder: Path, graph: Graph) -> None:
     """Keep what `predict` needs of the training graph. With it, any weights in the folder can answer."""
     Schema.of(graph).save(folder)
-    SeenNodes.of(graph).save(folder / run_files.SPLIT)
+    TrainingSplit.of(graph).save(folder / run_files.SPLIT)
     remove_partial_files(folder / FOLDER)
     run_folder.record_checksums(folder, sorted((folder / FOLDER).glob("[!.]*")))
 

@@ -20,7 +20,7 @@ _LANDMARKS = 200
 
 
 @dataclass(frozen=True, eq=False)
-class SeenNodes:
+class TrainingSplit:
     """Nodes have their numbers in the training graph; `places` says where each is in another, or -1."""
 
     train: Array
@@ -32,7 +32,7 @@ class SeenNodes:
     landmarks: Array  # a few edges as (source, destination), to know the graph again by
 
     @classmethod
-    def of(cls, graph: Graph) -> "SeenNodes":
+    def of(cls, graph: Graph) -> "TrainingSplit":
         train, val, test = (graph.splits[name] for name in SPLITS)
         folds = np.zeros(len(train), np.int8)
         for number, (members, _) in enumerate(label_inputs.folds(graph, train)):
@@ -46,7 +46,7 @@ class SeenNodes:
             aside.write_bytes(save(arrays, {"crc32": _checksum(arrays)}))
 
     @classmethod
-    def load(cls, path: Path) -> "SeenNodes":
+    def load(cls, path: Path) -> "TrainingSplit":
         with safe_open(path, "np") as file:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             metadata = file.metadata()  # a run of format 1 has none
@@ -60,7 +60,7 @@ class SeenNodes:
         found = ends[(ends >= 0).all(axis=1)]
         return [src in graph.indices[graph.indptr[dst] : graph.indptr[dst + 1]] for src, dst in found]
 
-    def lay_on(self, graph: Graph, places: Array) -> tuple[Graph, Array]:
+    def apply_to(self, graph: Graph, places: Array) -> tuple[Graph, Array]:
         """Return `graph` with this split and no labels but these, and each target node's fold or -1."""
         moved = {name: places[getattr(self, name)] for name in SPLITS}
         train, found = moved["train"], moved["train"] >= 0

@@ -16,7 +16,7 @@ log = logging.getLogger("gtrain")
 _WORK_PER_SAVE = 32  # by default, training goes on for this many times as long as the last save took
 
 
-class Keeper:
+class Checkpointer:
     """Without `records`, as in a process that is not the writer, it saves nothing."""
 
     def __init__(self, state: State, records: Records | None, hooks: Hooks) -> None:
@@ -30,7 +30,7 @@ class Keeper:
         state = self._state
         return len(state.history), state.step, state.validated_step, state.stop_reason
 
-    def pause(self) -> None:
+    def save_if_due(self) -> None:
         """The loop is between steps: act on a signal, and save if that is due."""
         if self._signal is not None:
             number, self._signal = self._signal, None
@@ -64,7 +64,7 @@ class Keeper:
             self._hooks("on_checkpoint")
 
     @contextmanager
-    def guarding(self) -> Iterator[None]:
+    def deferring_signals(self) -> Iterator[None]:
         """Put off Ctrl-C and SIGTERM until the step ends, and save what can be saved after an error."""
         defers = self._saves or self._state.ranks.size > 1  # another rank may be the writer
         if defers and threading.current_thread() is threading.main_thread():
@@ -74,7 +74,7 @@ class Keeper:
         try:
             yield
             self.save()
-            self.pause()
+            self.save_if_due()
         except BaseException as error:
             self._rescue(error)
             raise

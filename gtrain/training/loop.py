@@ -1,4 +1,4 @@
-"""The training loop. It can be entered again wherever `keeper.pause` is called, or an error leaves it."""
+"""The training loop. It can be entered again wherever `checkpointer.save_if_due` is called, or an error leaves it."""
 
 import time
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from gtrain.errors import InputError
 from gtrain.graph.batch import Batch
 from gtrain.graph.tensor_batch import TensorBatch
 from gtrain.training.callbacks import Hooks
-from gtrain.training.checkpoint import Keeper
+from gtrain.training.checkpoint import Checkpointer
 from gtrain.training.state import State
 from gtrain.training.step import TrainStep
 from gtrain.training.tally import Tally
@@ -27,7 +27,7 @@ class Loop:
     feed: Feed
     step: TrainStep
     validation: Validation
-    keeper: Keeper
+    checkpointer: Checkpointer
     hooks: Hooks
 
     def run(self) -> None:
@@ -38,7 +38,7 @@ class Loop:
                 pass
             self._end_epoch()
             state.share_stop()
-            self.keeper.pause()
+            self.checkpointer.save_if_due()
 
     def _begin_epoch(self) -> Iterator[Batch | TensorBatch]:
         state, asked = self.state, time.perf_counter()
@@ -72,7 +72,7 @@ class Loop:
         if self.validation.is_due(epoch_ends=False):
             self._catch_up()
             self.validation.run(self.hooks)
-        self.keeper.pause()
+        self.checkpointer.save_if_due()
         return not self._must_stop()
 
     def _catch_up(self) -> None:

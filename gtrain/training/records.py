@@ -37,8 +37,8 @@ def is_free(folder: Path, but_for: str = "") -> bool:
 def check_free(folder: Path) -> None:
     if not is_free(folder):
         is_run = (folder / HISTORY).exists() and not _has_foreign_history(folder)
-        way_out = "Go on with it with --resume, give another --out," if is_run else "Give another --out,"
-        raise InputError(f"{folder} exists and is not empty. {way_out} or remove it.")
+        hint = "Go on with it with --resume, give another --out," if is_run else "Give another --out,"
+        raise InputError(f"{folder} exists and is not empty. {hint} or remove it.")
 
 
 def _has_foreign_history(folder: Path) -> bool:
@@ -183,8 +183,8 @@ def load_initial_weights(model: nn.Module, source: str | os.PathLike[str], parti
         if name not in fitting
     )
     if not fitting or (rest and not partial):
-        way_out = "train.init_partial=true takes the others." if fitting else "Give a run of a like model."
-        raise InputError(f"train.init_from: these weights of {path} do not fit: {rest}. {way_out}")
+        hint = "train.init_partial=true takes the others." if fitting else "Give a run of a like model."
+        raise InputError(f"train.init_from: these weights of {path} do not fit: {rest}. {hint}")
     if rest:
         log.warning(f"Not taken from {path}: {rest}.")
     model.load_state_dict(fitting, strict=False)

@@ -21,7 +21,7 @@ from gtrain.models.stack import Network
 from gtrain.training import batching, debug, fingerprint, reserves, trackers
 from gtrain.training.batch_budget import Budget, NoRoomError, Plan
 from gtrain.training.callbacks import Hooks, hooks_of
-from gtrain.training.checkpoint import Keeper, check_weights
+from gtrain.training.checkpoint import Checkpointer, check_weights
 from gtrain.training.config import LIMITS, TrainConfig
 from gtrain.training.feeding import training_source
 from gtrain.training.hardware import DTYPES, find_precision
@@ -88,7 +88,7 @@ class Session:
             Replicas(self.state, loader.seed),
         )
         if setup.ranks.size > 1:
-            self._meet(loader, watch or {})
+            self._check_ranks_agree(loader, watch or {})
         self._validation = Validation(
             self.state, self._budget, graph, val_loader, watch or {}, setup.chunk_bytes
         )
@@ -103,7 +103,7 @@ class Session:
         self._budget.adopt(self._plan, config.batch_bytes)
         self._records: Records | None = None
 
-    def _meet(self, loader: Loader, watch: Mapping[str, Any]) -> None:
+    def _check_ranks_agree(self, loader: Loader, watch: Mapping[str, Any]) -> None:
         config, model, val_loader = self.state.config, self.state.model, self._val_loader
         facts = fingerprint.of_data(loader.graph) | {
             **fingerprint.of_settings(config, model, loader, val_loader, self._precision),
@@ -234,7 +234,7 @@ class Session:
         return None
 
     def _loop(self, hooks: Hooks) -> None:
-        state, keeper = self.state, Keeper(self.state, self._records, hooks)
+        state, checkpointer = self.state, Checkpointer(self.state, self._records, hooks)
         epochs, skip = range(len(state.history), state.config.epoch_max), state.batch if state.in_epoch else 0
         with ExitStack() as stack:
             options: dict[str, Any] = {"limit": self._limit, "skip": skip, "share": state.ranks.share}
@@ -255,7 +255,7 @@ class Session:
             stack.enter_context(state.optimisation.freezing())
             if state.config.debug:  # under fp16, the loss scaler counts on gradients that overflow
                 stack.enter_context(debug.finding_faults(state.model, backward_too=self._precision != "fp16"))
-            stack.enter_context(keeper.guarding())
+            stack.enter_context(checkpointer.deferring_signals())
             hooks("on_train_start")
-            Loop(state, feed, self._step, self._validation, keeper, hooks).run()
+            Loop(state, feed, self._step, self._validation, checkpointer, hooks).run()
             check_weights(state)

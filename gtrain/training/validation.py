@@ -18,7 +18,7 @@ from gtrain.dataloaders.loader import Loader
 from gtrain.errors import InputError, unknown
 from gtrain.graph.graph import Graph
 from gtrain.inference.batched import sampled_pass, scoring_source
-from gtrain.inference.layerwise import evaluating, split_pass
+from gtrain.inference.layerwise import evaluating, layerwise_inference
 from gtrain.inference.metrics import evaluate
 from gtrain.training import plugins
 from gtrain.training.batch_budget import Budget
@@ -151,7 +151,9 @@ class Validation:
 
     def _exact(self, nodes: Array) -> dict[str, float]:
         state = self._state
-        logits = split_pass(state.ranks, state.model, self._graph, nodes, chunk_bytes=self._chunk_bytes)
+        logits = layerwise_inference(
+            state.ranks, state.model, self._graph, nodes, chunk_bytes=self._chunk_bytes
+        )
         return self._score(self._graph, nodes, logits)
 
     def _score(self, graph: Graph, nodes: Array, logits: Tensor) -> dict[str, float]:

@@ -6,10 +6,10 @@ import torch
 from gtrain.inference.baselines import features_only
 from gtrain.inference.calibration import fit_temperature
 from gtrain.inference.correct_smooth import CorrectAndSmooth
-from gtrain.inference.metrics import Judge, evaluate
-from gtrain.inference.postprocess import Finishing, fit_finishing
-from gtrain.inference.propagation import LabelPropagation
-from gtrain.inference.spreading import Spreader
+from gtrain.inference.metrics import ValidationScores, evaluate
+from gtrain.inference.postprocess import Postprocessing, fit_postprocessing
+from gtrain.inference.propagation import PropagationBaseline
+from gtrain.inference.spreading import LabelPropagation
 from gtrain.memory import resident, tables
 from gtrain.report.details import report_details
 from tests.devices.stand_ins import META, meta
@@ -18,10 +18,10 @@ from tests.inference.test_finishing import communities, judge, noisy_logits
 
 
 def after_training(graph, logits, device, monitor="accuracy"):
-    test, val = graph.splits["test"], Judge(graph, graph.splits["val"], monitor)
-    propagation = LabelPropagation(Spreader(graph, device), val)
+    test, val = graph.splits["test"], ValidationScores(graph, graph.splits["val"], monitor)
+    propagation = PropagationBaseline(LabelPropagation(graph, device), val)
     logits = tables.moved(logits, propagation.spreader.device)
-    _, final = fit_finishing(propagation, logits, smooth=True, calibrate=True)
+    _, final = fit_postprocessing(propagation, logits, smooth=True, calibrate=True)
     report_details(graph, test, final)
     found = [tables.taken(final, test), propagation.logits(test), features_only(graph, test, val, device)]
     return found, [evaluate(graph, test, rows).accuracy for rows in found]
@@ -45,7 +45,7 @@ def test_no_iteration_waits_for_the_device(monkeypatch):
         for array in (graph.indptr, graph.indices, graph.edge_weights, graph.target.features.table):
             resident.copy_of(array, META)  # as training leaves them
         rules.waits.clear()
-        Finishing(CorrectAndSmooth(0.9, 1.0, 0.5)).apply(Spreader(graph, META), logits)
+        Postprocessing(CorrectAndSmooth(0.9, 1.0, 0.5)).apply(LabelPropagation(graph, META), logits)
         features_only(graph, val, judge(graph).sample(0), META)
         assert rules.waits == []
         fit_temperature(tables.taken(logits, val), graph.labels[val])

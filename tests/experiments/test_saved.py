@@ -15,7 +15,7 @@ import gtrain
 from gtrain import InputError
 from gtrain.graph.batch import Inputs
 from gtrain.readers.schema import Schema
-from gtrain.runs.split import SeenNodes
+from gtrain.runs.split import TrainingSplit
 from tests.experiments.shops import KINDS, RELATIONS, SETTINGS, grown, shop_rows, write_shops
 from tests.graphs import plain_arrays, typed_graph
 
@@ -106,7 +106,7 @@ def test_the_labels_in_the_data_are_never_read_for_an_answer(shops, tmp_path):
 
 def test_a_training_node_does_not_see_its_own_label(shops, tmp_path):
     run = gtrain.load_run(shutil.copytree(shops.path, tmp_path / "run"))
-    seen = SeenNodes.load(run.path / "split.safetensors")
+    seen = TrainingSplit.load(run.path / "split.safetensors")
     node, labels = seen.train[0], np.array([(seen.labels[0] + 1) % 3, *seen.labels[1:]])
     replace(seen, labels=labels).save(run.path / "split.safetensors")
     before, after = shops.predict(probabilities=True), run.predict(probabilities=True)

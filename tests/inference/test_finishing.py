@@ -11,10 +11,10 @@ from gtrain.inference import adjacency, correct_smooth, propagation
 from gtrain.inference.baselines import features_only
 from gtrain.inference.calibration import fit_temperature
 from gtrain.inference.correct_smooth import CorrectAndSmooth
-from gtrain.inference.metrics import Judge, decide
-from gtrain.inference.postprocess import Finishing, fit_finishing
-from gtrain.inference.propagation import LabelPropagation
-from gtrain.inference.spreading import Spreader
+from gtrain.inference.metrics import ValidationScores, decide
+from gtrain.inference.postprocess import Postprocessing, fit_postprocessing
+from gtrain.inference.propagation import PropagationBaseline
+from gtrain.inference.spreading import LabelPropagation
 from gtrain.kernels import backend
 from gtrain.memory import tables
 from tests.graphs import dense_relations, plain_arrays, plain_graph, typed_graph
@@ -40,11 +40,11 @@ def shuffled(graph, reads):
 
 
 def judge(graph, split="val"):
-    return Judge(graph, graph.splits[split], "accuracy")
+    return ValidationScores(graph, graph.splits[split], "accuracy")
 
 
 def propagating(graph):
-    return LabelPropagation(Spreader(graph), judge(graph))
+    return PropagationBaseline(LabelPropagation(graph), judge(graph))
 
 
 SPREAD_ON = {
@@ -77,7 +77,7 @@ def test_spreading_is_the_iteration_with_a_dense_matrix(graph, way, width, monke
         return start if not steps else alpha * matrix @ expected(alpha, steps - 1) + (1 - alpha) * start
 
     with backend.using("torch" if "torch" in way else "auto"):
-        spreader = Spreader(graph)
+        spreader = LabelPropagation(graph)
         whole = spreader.spread(start[: graph.target.count].float(), alphas, 5)
         for alpha, rows in zip(alphas, whole, strict=True):
             torch.testing.assert_close(rows, expected(alpha, 5)[: graph.target.count].float())
@@ -97,17 +97,17 @@ def test_correct_and_smooth_agrees_with_pyg(monkeypatch):
     monkeypatch.setattr(peer.prop2, "forward", lambda *a, **k: unclamped(*a, **k, post_step=lambda x: x))
     expected = peer.smooth(peer.correct(shares, labels, train, edges), labels, train, edges)
     mean_error = float((torch.eye(3)[labels] - shares[train]).abs().sum(dim=1).mean())
-    found = CorrectAndSmooth(0.9, mean_error, 0.6).apply(Spreader(graph), logits).exp()
+    found = CorrectAndSmooth(0.9, mean_error, 0.6).apply(LabelPropagation(graph), logits).exp()
     torch.testing.assert_close(found, (expected / expected.sum(1, keepdim=True)).maximum(0.1 * shares))
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_each_candidate_is_judged_by_what_it_would_give(multi_label):
     graph = typed_graph(multi_label=multi_label)
-    logits, spreader = noisy_logits(graph, 1), Spreader(graph)
+    logits, spreader = noisy_logits(graph, 1), LabelPropagation(graph)
     judged = []
 
-    class Latest(Judge):
+    class Latest(ValidationScores):
         def __call__(self, rows):
             judged.append(rows)
             return len(judged)
@@ -122,16 +122,16 @@ def test_each_candidate_is_judged_by_what_it_would_give(multi_label):
 def test_it_is_kept_where_it_helps_and_training_nodes_keep_the_networks_answer(multi_label):
     graph = communities(multi_label=multi_label)
     logits, (train, _, test) = noisy_logits(graph, 1), graph.splits.values()
-    finishing, final = fit_finishing(propagating(graph), logits, smooth=True, calibrate=True)
+    finishing, final = fit_postprocessing(propagating(graph), logits, smooth=True, calibrate=True)
     assert judge(graph, "test")(final[test]) > judge(graph, "test")(logits[test]) + 0.2
     assert torch.equal(decide(final[train], multi_label), decide(logits[train], multi_label))
-    assert torch.equal(finishing.apply(Spreader(graph), logits), final)
+    assert torch.equal(finishing.apply(LabelPropagation(graph), logits), final)
 
 
 def test_it_is_dropped_where_it_does_not_help_and_calibration_changes_no_answer():
     graph = communities(alike=False)
     logits = noisy_logits(graph, 9)
-    finishing, final = fit_finishing(propagating(graph), logits, smooth=True, calibrate=True)
+    finishing, final = fit_postprocessing(propagating(graph), logits, smooth=True, calibrate=True)
     assert finishing.correct_and_smooth is None
     assert finishing.temperature != 1
     assert torch.equal(final.argmax(dim=1), logits.argmax(dim=1))
@@ -142,8 +142,8 @@ def test_without_validation_nodes_nothing_is_fitted():
     graph = communities()
     graph = replace(graph, splits={**graph.splits, "val": np.empty(0, np.int32)})
     logits, test = noisy_logits(graph, 1), graph.splits["test"]
-    finishing, final = fit_finishing(propagating(graph), logits, smooth=True, calibrate=True)
-    assert finishing == Finishing()
+    finishing, final = fit_postprocessing(propagating(graph), logits, smooth=True, calibrate=True)
+    assert finishing == Postprocessing()
     assert torch.equal(final, logits)
     assert judge(graph, "test")(propagating(graph).logits(test)) > 0.95
     assert judge(graph, "test")(features_only(graph, test, judge(graph))) > 0.85
@@ -173,11 +173,11 @@ def test_the_features_model_learns_what_no_line_can_separate():
 def test_by_the_loss_smoothing_gets_no_credit_for_what_a_temperature_would_mend():
     graph = plain_graph(nodes=900, edges=4000, directed=False)  # its edges say nothing about the classes
     logits, val = 30 * noisy_logits(graph, 2), graph.splits["val"]
-    by_loss = Judge(graph, val, "loss")
+    by_loss = ValidationScores(graph, val, "loss")
     plain, final = (
-        fit_finishing(LabelPropagation(Spreader(graph), by_loss), logits, smooth=smooth, calibrate=True)[1][
-            val
-        ]
+        fit_postprocessing(
+            PropagationBaseline(LabelPropagation(graph), by_loss), logits, smooth=smooth, calibrate=True
+        )[1][val]
         for smooth in (False, True)
     )
     assert by_loss(final) >= by_loss(plain)
@@ -188,7 +188,7 @@ def test_on_a_large_graph_spreading_stops_once_the_score_does(monkeypatch):
     logits, test = noisy_logits(graph, 1), graph.splits["test"]
     assert propagating(graph).steps == 20
     monkeypatch.setattr(propagation, "_COSTLY_STEP", 0)
-    finishing, final = fit_finishing(early := propagating(graph), logits, smooth=True, calibrate=True)
+    finishing, final = fit_postprocessing(early := propagating(graph), logits, smooth=True, calibrate=True)
     assert finishing.correct_and_smooth.steps == early.steps <= 3
     assert min(judge(graph, "test")(rows) for rows in (final[test], early.logits(test))) > 0.95
 
@@ -208,7 +208,7 @@ def test_plain_torch_chooses_and_answers_as_the_kernels_do(multi_label):
     logits, test = noisy_logits(graph, 1), graph.splits["test"]
 
     def results():
-        finishing, final = fit_finishing(propagating(graph), logits, smooth=True, calibrate=True)
+        finishing, final = fit_postprocessing(propagating(graph), logits, smooth=True, calibrate=True)
         return finishing, [final, propagating(graph).logits(test), features_only(graph, test, judge(graph))]
 
     finishing, expected = results()

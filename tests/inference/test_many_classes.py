@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from gtrain import load_graph
 from gtrain.inference import baselines, correct_smooth, propagation
 from gtrain.inference.needs import needs
-from gtrain.inference.postprocess import fit_finishing
+from gtrain.inference.postprocess import fit_postprocessing
 from gtrain.memory import limit, tables
 from gtrain.models import build_model
 from tests.inference.disk import watching_memory
@@ -36,7 +36,9 @@ def test_5000_classes_and_many_words_stay_within_a_small_bound(monkeypatch):
     def after_training(graph):
         spreading, every = propagating(graph), np.arange(graph.target.count, dtype=np.int32)
         with tables.recycling():
-            fit_finishing(spreading, tables.zeros(len(every), graph.num_outputs), smooth=True, calibrate=True)
+            fit_postprocessing(
+                spreading, tables.zeros(len(every), graph.num_outputs), smooth=True, calibrate=True
+            )
             baselines.features_only(graph, every, spreading.judge)
             assert spreading.judge(spreading.logits(graph.splits["val"])) == 1
 

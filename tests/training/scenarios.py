@@ -102,7 +102,7 @@ def inference(name):
     rows, real = [], getattr(layerwise, builder)
     setattr(layerwise, builder, lambda graph, part: rows.append(len(part)) or real(graph, part))
     with (ranks := join()).together():
-        logits = layerwise.split_pass(
+        logits = layerwise.layerwise_inference(
             ranks, small_model(graph(), **options), graph(), nodes, chunk_bytes=3000
         )
     setattr(layerwise, builder, real)

@@ -50,7 +50,7 @@ def read_serials(column: Column) -> Array | None:
 
 
 def read_dates(
-    column: Column, day_first: bool | None, way_out: str = "Correct it."
+    column: Column, day_first: bool | None, hint: str = "Correct it."
 ) -> tuple[Array, bool | None]:
     """Return the days, NaN for gaps, and the order of day and month where the column showed it."""
     if is_temporal(column):
@@ -64,7 +64,7 @@ def read_dates(
     order = min(read, key=lambda order: np.isinf(read[order]).sum())
     seconds, other = read[order], read.get(not order, read[order])
     if np.isinf(seconds).any():
-        raise column.fail(int(np.argmax(codes == np.isinf(seconds).argmax())), f"is no date. {way_out}")
+        raise column.fail(int(np.argmax(codes == np.isinf(seconds).argmax())), f"is no date. {hint}")
     differing = (seconds != other) & ~np.isnan(seconds)
     if differing.any() and not np.isinf(other).any():
         cell = int(np.argmax(codes == differing.argmax()))

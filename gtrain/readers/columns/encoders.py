@@ -191,10 +191,8 @@ class Vector(_Frozen):
             )
         lengths = np.bincount(cells, minlength=len(column))
         if len(bad := np.flatnonzero((lengths != self.length) & (lengths > 0))):
-            way_out = f", or set {column.set_kind('list')} (or skip)" if config.for_training else ""
-            raise column.fail(
-                bad[0], f"has {lengths[bad[0]]} numbers, not {self.length}. Correct it{way_out}."
-            )
+            hint = f", or set {column.set_kind('list')} (or skip)" if config.for_training else ""
+            raise column.fail(bad[0], f"has {lengths[bad[0]]} numbers, not {self.length}. Correct it{hint}.")
         items = Column(column.name, values, column.source, column.rows[cells])
         numbers, _ = read_marked(items, None, set(), "Correct it.", self.decimal or "point")
         matrix = np.zeros((len(column), self.length), np.float32)

@@ -12,7 +12,7 @@ import scipy.sparse
 from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.build.arrays import check_width
-from gtrain.memory.arena import Shelf, need
+from gtrain.memory.arena import SpillArena, need
 from gtrain.readers.columns.column import Column, loose, some
 from gtrain.readers.columns.dates import SERIALS
 from gtrain.readers.columns.encoders import KINDS, Encoded, Encoder, Number, Scale, TextModel
@@ -91,7 +91,7 @@ def encode(
     leaks: Leaks | None = None,
 ) -> Features:
     """`width` is that of the features which a model was trained with. `leaks` is shown each column."""
-    parts, fallbacks, shelf = [], Counter[str](), Shelf()
+    parts, fallbacks, arena = [], Counter[str](), SpillArena()
     columns = _columns_for(encoders, found)
     for encoder, column, plain in zip(encoders, columns, plain_columns(columns, config.decimal), strict=True):
         if plain and isinstance(encoder, Number) and "comma" not in (encoder.decimal, config.decimal):
@@ -99,7 +99,7 @@ def encode(
         else:
             runs = encoder.encode(column, config)
         what = "unseen values" if encoder.kind in ("category", "list") else "gaps"
-        matrix = stacked(_counted(runs, fallbacks, f"{what} in {encoder.column!r}"), len(column), shelf)
+        matrix = stacked(_counted(runs, fallbacks, f"{what} in {encoder.column!r}"), len(column), arena)
         if isinstance(encoder, Number) and not config.for_training:
             _warn_of_other_scale(column, encoder, matrix[column.filled, 0])
         if leaks:

@@ -1,4 +1,4 @@
-"""Feature matrices, dense or scipy's CSR, put together on a shelf from blocks of rows."""
+"""Feature matrices, dense or scipy's CSR, put together on a spill arena from blocks of rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
@@ -8,23 +8,23 @@ import numpy as np
 import scipy.sparse
 
 from gtrain.arrays import Array
-from gtrain.memory.arena import Shelf
+from gtrain.memory.arena import SpillArena
 from gtrain.memory.arrow import RUN, even_runs
 
 
-def stacked(blocks: Iterable[Any], rows: int, shelf: Shelf | None = None) -> Any:
+def stacked(blocks: Iterable[Any], rows: int, arena: SpillArena | None = None) -> Any:
     """Return at least one block, all dense or all sparse, as one matrix of so many rows."""
-    first, shelf = next(blocks := iter(blocks)), shelf or Shelf()
+    first, arena = next(blocks := iter(blocks)), arena or SpillArena()
     if scipy.sparse.issparse(first):
-        return _stacked_sparse(chain([first], blocks), (rows, first.shape[1]), shelf)
-    matrix, row = shelf.zeros((rows, first.shape[1]), first.dtype), 0
+        return _stacked_sparse(chain([first], blocks), (rows, first.shape[1]), arena)
+    matrix, row = arena.zeros((rows, first.shape[1]), first.dtype), 0
     for block in chain([first], blocks):
         matrix[row : (row := row + len(block))] = block
     return matrix
 
 
-def _stacked_sparse(blocks: Iterable[Any], shape: tuple[int, int], shelf: Shelf) -> Any:
-    aside, indices, values = Shelf(), [], []
+def _stacked_sparse(blocks: Iterable[Any], shape: tuple[int, int], arena: SpillArena) -> Any:
+    aside, indices, values = SpillArena(), [], []
     indptr, row = np.zeros(shape[0] + 1, np.int64), 0
     for block in blocks:
         indptr[row : row + len(block.indptr)] = indptr[row] + block.indptr
@@ -33,9 +33,9 @@ def _stacked_sparse(blocks: Iterable[Any], shape: tuple[int, int], shelf: Shelf)
         values.append(aside.put(block.data.astype(np.float32, copy=False)))
     index = np.int32 if indptr[-1] < 2**31 else np.int64  # scipy would copy the indices into indptr's type
     arrays = (
-        np.concatenate(values, out=shelf.zeros(indptr[-1], np.float32)),
-        np.concatenate(indices, out=shelf.zeros(indptr[-1], index)),
-        shelf.put(indptr.astype(index)),
+        np.concatenate(values, out=arena.zeros(indptr[-1], np.float32)),
+        np.concatenate(indices, out=arena.zeros(indptr[-1], index)),
+        arena.put(indptr.astype(index)),
     )
     return scipy.sparse.csr_array(arrays, shape)
 

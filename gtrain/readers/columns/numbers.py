@@ -83,13 +83,13 @@ def _read(text: str) -> _Reading:
     return _Reading(point, comma, (found["before"] + (found["unit"] or "")).strip())
 
 
-def read_numbers(column: Column, decimal: str | None, way_out: str = "Correct it.") -> Array:
+def read_numbers(column: Column, decimal: str | None, hint: str = "Correct it.") -> Array:
     """Return finite float64 numbers, and NaN for gaps."""
-    return read_marked(column, decimal, set(), way_out)[0]
+    return read_marked(column, decimal, set(), hint)[0]
 
 
 def read_marked(
-    column: Column, decimal: str | None, units: set[str], way_out: str, trained: str | None = None
+    column: Column, decimal: str | None, units: set[str], hint: str, trained: str | None = None
 ) -> tuple[Array, str | None]:
     """Also return the decimal mark that further cells must keep to, once it has decided a number.
 
@@ -98,7 +98,7 @@ def read_marked(
     """
     numbers = _plain(column, decimal or trained)
     if numbers is None:
-        numbers, decimal = _written(column, decimal, trained, units, way_out)
+        numbers, decimal = _written(column, decimal, trained, units, hint)
     elif decimal is None and _has_point(column.values):
         decimal = "point"
     if len(bad := np.flatnonzero(np.abs(numbers) > np.finfo(np.float32).max)):
@@ -128,7 +128,7 @@ def _plain(column: Column, decimal: str | None) -> Array | None:
 
 
 def _written(
-    column: Column, decimal: str | None, trained: str | None, earlier: set[str], way_out: str
+    column: Column, decimal: str | None, trained: str | None, earlier: set[str], hint: str
 ) -> tuple[Array, str | None]:
     texts, codes = distinct(column.text())
     numbers = {mark: np.full(len(texts) + 1, np.nan) for mark in _DIGITS}  # the last is for gaps
@@ -159,13 +159,13 @@ def _written(
         and mark != trained
         and (np.abs(numbers["point"] - numbers["comma"]) > 0).any()
     ):
-        way_out = f"The training data had one. If this file has a decimal {mark}, set data.decimal={mark}."
+        hint = f"The training data had one. If this file has a decimal {mark}, set data.decimal={mark}."
         mark = trained
     if failed[mark].any():
-        raise column.fail(cell(int(failed[mark].argmax())), f"is no number with a decimal {mark}. {way_out}")
+        raise column.fail(cell(int(failed[mark].argmax())), f"is no number with a decimal {mark}. {hint}")
     if len(units) > 1:
         usual = next(iter(units))
-        raise column.fail(cell(max(units.values())), f"has another unit than {usual!r}. {way_out}")
+        raise column.fail(cell(max(units.values())), f"has another unit than {usual!r}. {hint}")
     earlier.update(units)
     settled = decimal is not None or any(map(np.any, failed.values()))
     if not settled and not trained and two_ways is not None:

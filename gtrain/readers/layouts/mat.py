@@ -114,8 +114,8 @@ def _edge_variable(named: attributes.Attributes, asked: str | None) -> str:
     if usual := named.first(*(name for name in _EDGES if name in square or name == "edge_index")):
         return usual
     if len(square) != 1:
-        way_out = f"Choose one, as in {named.source}#{square[0]}." if square else "Add the adjacency matrix."
-        raise InputError(f"{named.source} has {len(square)} square matrices. {way_out} {_listing(named)}")
+        hint = f"Choose one, as in {named.source}#{square[0]}." if square else "Add the adjacency matrix."
+        raise InputError(f"{named.source} has {len(square)} square matrices. {hint} {_listing(named)}")
     return square[0]
 
 

@@ -1,4 +1,4 @@
-"""Edges that arrive in runs and in any order, gathered on a shelf into one list a relation."""
+"""Edges that arrive in runs and in any order, gathered on a spill arena into one list a relation."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from gtrain.arrays import Array
 from gtrain.graph.build.raw import Edges
-from gtrain.memory.arena import Shelf, grown
+from gtrain.memory.arena import SpillArena, grown
 from gtrain.memory.chunks import pieces
 
 Key = tuple[str, str, str]  # a relation's name, and the node types that it leaves and reaches
@@ -24,7 +24,7 @@ class EdgeBins:
     def __init__(self) -> None:
         self._bins, self._sizes = dict[Key, int](), np.zeros(0, np.int64)
         self._weighted = set[int]()
-        self._shelf, self._runs = Shelf(), deque[_Run]()
+        self._arena, self._runs = SpillArena(), deque[_Run]()
 
     def add(
         self, keys: Sequence[Key | None], codes: Array, src: Array, dst: Array, weight: Array | None
@@ -40,7 +40,7 @@ class EdgeBins:
         if weight is not None:
             arrays.append(weight)
             self._weighted.update(bins.tolist())
-        put, bins, sizes = self._shelf.put, bins[sizes > 0], sizes[sizes > 0]
+        put, bins, sizes = self._arena.put, bins[sizes > 0], sizes[sizes > 0]
         self._sizes = grown(self._sizes, len(self._bins))
         self._sizes[bins] += sizes
         self._runs.append(_Run(put(bins), put(sizes), [put(array[order]) for array in arrays]))
@@ -60,9 +60,9 @@ class EdgeBins:
         return lists
 
     def _gathered(self, starts: Array) -> list[Array]:
-        shelf, free, self._shelf = Shelf(), starts[:-1].copy(), Shelf()
-        wholes = [shelf.zeros(starts[-1], np.int32), shelf.zeros(starts[-1], np.int32)]
-        wholes.append(shelf.zeros(starts[-1] if self._weighted else 0, np.float32))
+        arena, free, self._arena = SpillArena(), starts[:-1].copy(), SpillArena()
+        wholes = [arena.zeros(starts[-1], np.int32), arena.zeros(starts[-1], np.int32)]
+        wholes.append(arena.zeros(starts[-1] if self._weighted else 0, np.float32))
         wholes[-1].fill(1)  # for a table without weights, of a relation that has them in another
         while self._runs:
             bins, sizes, arrays = self._runs.popleft()

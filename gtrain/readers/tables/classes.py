@@ -18,7 +18,7 @@ from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.build.labels import check_classes
 from gtrain.graph.ids import Ids, IndexedIds
-from gtrain.memory.arena import Shelf, zeros
+from gtrain.memory.arena import SpillArena, zeros
 from gtrain.memory.arrow import even_runs, runs
 from gtrain.readers.columns import tokens
 from gtrain.readers.columns.column import Column, composed, lookalikes, quoted, some, spelling_key, to_array
@@ -121,11 +121,11 @@ def _parts(
     found: Sequence[Labelled], texts: IndexedIds, separator: str | None
 ) -> Iterator[tuple[Array, Column, Array, Array]]:
     """Yield runs of nodes and their column, with each label's cell and its place in `texts`, which grow."""
-    shelf = Shelf()
+    arena = SpillArena()
     for nodes, column in found:
         for run in runs(column.values):
             names, cells = _names(part := column.cut(run), separator)
-            yield nodes[run], part, shelf.put(cells.astype(np.int32)), shelf.put(texts.add(composed(names)))
+            yield nodes[run], part, arena.put(cells.astype(np.int32)), arena.put(texts.add(composed(names)))
 
 
 def _names(column: Column, separator: str | None) -> tokens.Tokens:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from gtrain.arrays import Array
 from gtrain.errors import InputError, unknown
 from gtrain.graph.build.raw import PLAIN_RELATION, Edges
-from gtrain.memory.arrow import Joiner
+from gtrain.memory.arrow import ColumnBuilder
 from gtrain.readers.columns.column import Column, composed, distinct, lookalikes, some, to_array
 from gtrain.readers.columns.dates import is_date
 from gtrain.readers.columns.numbers import is_number, read_marked, read_numbers
@@ -77,7 +77,7 @@ class EdgeReader:
         )
         self._decimal, self._trained_decimal = self.config.decimal, reading.decimal
         self._units = {reading.unit} if reading.unit else set()
-        triples = Joiner()
+        triples = ColumnBuilder()
         for part in chain([first], parts):
             table = self._with_both_ends(part.only(filter(None, roles)), roles)
             if len(found := self._add(table, roles, spec, spec.relation or stem)):
@@ -146,12 +146,10 @@ class EdgeReader:
         return triples
 
     def _weights(self, column: Column) -> Array:
-        way_out = 'Correct it, or use no weights with data.weight="".'
-        weights, self._decimal = read_marked(
-            column, self._decimal, self._units, way_out, self._trained_decimal
-        )
+        hint = 'Correct it, or use no weights with data.weight="".'
+        weights, self._decimal = read_marked(column, self._decimal, self._units, hint, self._trained_decimal)
         if len(bad := np.flatnonzero(~(weights >= 0))):
-            raise column.fail(bad[0], f"is no weight of 0 or more. {way_out}")
+            raise column.fail(bad[0], f"is no weight of 0 or more. {hint}")
         return weights.astype(np.float32)
 
 

@@ -14,7 +14,7 @@ from gtrain.errors import InputError
 from gtrain.graph.build.arrays import check_width, to_numpy, to_scipy
 from gtrain.graph.ids import Ids
 from gtrain.graph.mapped import open_npy
-from gtrain.memory.arena import Shelf
+from gtrain.memory.arena import SpillArena
 from gtrain.readers.columns.column import TEXT, Column, is_unique, quoted, some
 from gtrain.readers.columns.matrices import rows_of, side_by_side
 from gtrain.readers.columns.numbers import read_marked
@@ -74,7 +74,7 @@ def read_feature_file(
 
 
 def read_matrix(table: Table, decimal: str | None, reading: Reading | None = None) -> Array:
-    reading, shelf, columns, marks = reading or Reading(), Shelf(), [], []
+    reading, arena, columns, marks = reading or Reading(), SpillArena(), [], []
     given = list(table.by_name().values())
     trained_marks = chain(reading.decimals, repeat(None))
     for column, plain, trained in zip(given, plain_columns(given, decimal), trained_marks, strict=False):
@@ -82,7 +82,7 @@ def read_matrix(table: Table, decimal: str | None, reading: Reading | None = Non
             numbers, mark = read_marked(column, decimal, set(), "Correct it.", trained)
         else:
             numbers, mark = plain
-        columns.append(shelf.put(numbers.astype(np.float32)[:, None]))
+        columns.append(arena.put(numbers.astype(np.float32)[:, None]))
         marks.append(mark)
     reading.decimals = marks
     return side_by_side(columns, sparse=False)

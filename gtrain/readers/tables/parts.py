@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from gtrain.errors import InputError
-from gtrain.memory.arrow import Pile
+from gtrain.memory.arrow import SpilledBatches
 from gtrain.readers.columns.column import TEXT, some, to_array
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.table import Table
@@ -103,7 +103,7 @@ def _with_partition(run: Table, file: Path, path: Path) -> Table:
 
 def as_one(runs: Iterable[Table], path: Path) -> Iterator[Table]:
     """Yield the runs ready to be joined: one type for each column, and rows counted through all parts."""
-    pile, kinds, starts = Pile(), dict[str, list[Any]](), dict[str, int]()
+    pile, kinds, starts = SpilledBatches(), dict[str, list[Any]](), dict[str, int]()
     last = 0
     for run in runs:
         if kinds and list(kinds) != list(run.columns):

@@ -12,7 +12,7 @@ import pyarrow as pa
 from gtrain.errors import InputError
 from gtrain.memory import limit
 from gtrain.memory.arena import need
-from gtrain.memory.arrow import RUN, Pile
+from gtrain.memory.arrow import RUN, SpilledBatches
 from gtrain.readers.columns.column import TEXT, to_array
 from gtrain.readers.files import open_bytes, open_text, read_json
 from gtrain.readers.tables.table import Table
@@ -38,7 +38,7 @@ def read_json_list(file: Path) -> Table:
 
 def read_json_lines(file: Path, encoding: str | None) -> Iterator[Table]:
     """The last line may bring a new field, or a field's first list, so the runs wait for it on a pile."""
-    pile, fields, kinds = Pile(), list[list[str]](), dict[str, Any]()
+    pile, fields, kinds = SpilledBatches(), list[list[str]](), dict[str, Any]()
     for records in _runs_of_lines(file, encoding):
         part = from_records(records, str(file))
         pile.add([pa.array(part.rows), *part.columns.values()])

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from gtrain.errors import InputError, unknown
-from gtrain.memory.arena import Shelf, need
-from gtrain.memory.arrow import RUN, Pile, even_runs, weight
+from gtrain.memory.arena import SpillArena, need
+from gtrain.memory.arrow import RUN, SpilledBatches, even_runs, weight
 from gtrain.readers import signatures, zips
 from gtrain.readers.files import first_bytes, format_of, open_bytes, reading, suffix
 from gtrain.readers.tables import matrix_market, parts, rdf, tensors
@@ -215,8 +215,8 @@ def _row_group(parquet: Any, group: int) -> Iterator[Any]:
     probed = sum((batch := next(batches(columns, 64))).nbytes / len(batch) for columns in sets)
     size = max(about.total_byte_size, probed * about.num_rows)
     rows = next(even_runs(about.num_rows, _row_size(size, (about.num_rows, len(names))))).stop
-    shelf = Shelf()
-    piles = [Pile(shelf) for _ in sets[:-1]]
+    arena = SpillArena()
+    piles = [SpilledBatches(arena) for _ in sets[:-1]]
     for pile, columns in zip(piles, sets, strict=False):
         for batch in batches(columns, rows):
             pile.add(batch.select(columns).columns)

@@ -16,7 +16,7 @@ from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.memory import limit
 from gtrain.memory.arena import need
-from gtrain.memory.arrow import Joiner, taken
+from gtrain.memory.arrow import ColumnBuilder, taken
 from gtrain.readers.columns.column import TEXT, Column, loose, some, tidy, to_array
 from gtrain.readers.columns.titles import names_of
 
@@ -81,7 +81,7 @@ class Table:
     @classmethod
     def joined(cls, parts: Iterable["Table"]) -> "Table":
         """Take at least one part."""
-        joiner = Joiner()
+        joiner = ColumnBuilder()
         for part in parts:
             joiner.add([pa.array(part.rows), *part.columns.values()])
         rows, *arrays = joiner.columns()
