@@ -7,7 +7,7 @@ from unittest import mock
 
 import torch
 
-from gtrain.kernels import linear
+from gtrain.kernels.cpu import linear
 
 Shape = tuple[int, int, int, torch.dtype, bool]  # rows, inputs, outputs, type, and whether it is x.T @ y
 ROW_STEP = 128  # oneDNN spends milliseconds on each new shape of a 16-bit product

@@ -6,8 +6,8 @@ from gtrain.arrays import Array
 from gtrain.dataloaders.neighbor import NeighborSampler
 from gtrain.dataloaders.sampler import settled
 from gtrain.graph.graph import Graph
+from gtrain.kernels.cpu.random import uniform
 from gtrain.kernels.jit import NO_INDEX, kernel
-from gtrain.kernels.random import uniform
 
 
 class LaborSampler(NeighborSampler):

@@ -13,8 +13,8 @@ from gtrain.errors import InputError, unknown
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
 from gtrain.graph.hops import first_from, hop_block
+from gtrain.kernels.cpu.random import below, draw_seed
 from gtrain.kernels.jit import kernel
-from gtrain.kernels.random import below, draw_seed
 from gtrain.settings import Count
 
 Fanouts = Annotated[tuple[Annotated[int, Field(ge=-1, lt=2**31)], ...], Field(min_length=1)]

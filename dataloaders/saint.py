@@ -12,8 +12,8 @@ from gtrain.dataloaders.cache import Arrays, cached
 from gtrain.dataloaders.sampler import Sample, Sampler, Task, filled, is_asked, refuse_unused, settled, share
 from gtrain.graph.graph import Graph
 from gtrain.graph.subgraph import Subgraph, distinct, induce
+from gtrain.kernels.cpu.random import below, draw_seed
 from gtrain.kernels.jit import kernel
-from gtrain.kernels.random import below, draw_seed
 from gtrain.memory import limit, spill
 from gtrain.settings import Count
 

@@ -12,7 +12,7 @@ from gtrain.dataloaders.pagerank import EPS, RESTART, TOP, Restart, Tolerance, r
 from gtrain.dataloaders.sampler import Sample, Sampler, Task, filled, refuse_unused, settled
 from gtrain.graph.graph import Graph
 from gtrain.graph.subgraph import distinct, induce_each
-from gtrain.kernels.random import draw_seed
+from gtrain.kernels.cpu.random import draw_seed
 from gtrain.kernels.sparse import SparseMatrix, entry_rows
 from gtrain.settings import Count
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from gtrain.kernels.activation import EPSILON, activate
-from gtrain.kernels.moments import masked_moments, moments
+from gtrain.kernels.operands import EPSILON
+from gtrain.kernels.ops import activate, masked_moments, moments
 
 _MOMENTUM = 0.1
 

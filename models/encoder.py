@@ -12,7 +12,7 @@ from gtrain.graph.block import row_shares
 from gtrain.graph.graph import Graph
 from gtrain.graph.tensor_batch import CPU, TensorInputs, TensorTypeInputs
 from gtrain.kernels import backend, tensor_matrix
-from gtrain.kernels.linear import linear
+from gtrain.kernels.ops import linear
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 from gtrain.kernels.tensor_matrix import TensorMatrix

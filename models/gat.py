@@ -7,8 +7,7 @@ from torch import Tensor
 
 from gtrain.errors import InputError
 from gtrain.graph.tensor_block import AnyBlock
-from gtrain.kernels.attention import attend
-from gtrain.kernels.linear import add_bias, linear
+from gtrain.kernels.ops import add_bias, attend, linear
 from gtrain.kernels.rows import Rows
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 

@@ -5,8 +5,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from gtrain.graph.tensor_block import AnyBlock
-from gtrain.kernels.aggregate import aggregate
-from gtrain.kernels.linear import add_bias, linear
+from gtrain.kernels.ops import add_bias, aggregate, linear
 from gtrain.kernels.rows import Rows
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 

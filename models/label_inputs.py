@@ -12,9 +12,9 @@ from gtrain.graph.batch import Batch, Inputs
 from gtrain.graph.device_graph import is_known
 from gtrain.graph.graph import Graph
 from gtrain.graph.tensor_batch import TensorBatch
-from gtrain.kernels.draw import bits
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix, indptr_of
+from gtrain.kernels.torch.draw import bits
 
 _HIDDEN_SHARE = 0.5  # of a batch's training nodes, at most
 _FOLDS = 4

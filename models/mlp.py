@@ -5,7 +5,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from gtrain.graph.tensor_block import AnyBlock
-from gtrain.kernels.linear import linear
+from gtrain.kernels.ops import linear
 from gtrain.kernels.rows import Rows
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 

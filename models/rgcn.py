@@ -7,8 +7,7 @@ from torch import Tensor
 
 from gtrain.graph.relation_groups import relation_groups
 from gtrain.graph.tensor_block import AnyBlock
-from gtrain.kernels.aggregate import aggregate
-from gtrain.kernels.linear import add_bias, segment_linear
+from gtrain.kernels.ops import add_bias, aggregate, segment_linear
 from gtrain.kernels.rows import Rows
 from gtrain.memory.transfer import send
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros

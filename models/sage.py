@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from gtrain.graph.tensor_block import AnyBlock
-from gtrain.kernels.aggregate import Root, aggregate
-from gtrain.kernels.linear import add_bias, linear
+from gtrain.kernels.operands import Root
+from gtrain.kernels.ops import add_bias, aggregate, linear
 from gtrain.kernels.rows import Rows
 from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 

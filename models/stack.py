@@ -15,7 +15,7 @@ from gtrain.graph.feature_cache import FeatureCache
 from gtrain.graph.graph import Graph
 from gtrain.graph.tensor_batch import TensorBatch, TensorInputs
 from gtrain.graph.tensor_block import AnyBlock, TensorBlock
-from gtrain.kernels.linear import linear
+from gtrain.kernels.ops import linear
 from gtrain.kernels.rows import Rows
 from gtrain.memory.transfer import send
 from gtrain.models.activation import Activation

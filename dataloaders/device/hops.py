@@ -15,7 +15,7 @@ from gtrain.dataloaders.labor import LaborSampler
 from gtrain.dataloaders.neighbor import NeighborSampler
 from gtrain.dataloaders.sampler import Sampler, Task
 from gtrain.graph.device_graph import DeviceGraph
-from gtrain.kernels import draw
+from gtrain.kernels import ops
 from gtrain.kernels.tensor_matrix import Sizer, compacted, entry_rows, pointers, row_ranges
 
 _MOST_DRAWN = 64  # from one run of edges: the draw's work grows with the square
@@ -79,9 +79,9 @@ class _Neighbours:
         room = sizer(starts[-1], most if any_whole else min(most, len(destinations) * int(fanouts.sum())))
         if self.labor:
             relations = None if self.by_relation else graph.relations
-            edges = draw.pick_lowest(lows, sizes, starts, seed, room, graph.indices, relations, sizer)
+            edges = ops.pick_lowest(lows, sizes, starts, seed, room, graph.indices, relations, sizer)
         else:
-            edges = draw.pick_uniformly(lows, sizes, starts, seed, room, int(fanouts.max()), any_whole)
+            edges = ops.pick_uniformly(lows, sizes, starts, seed, room, int(fanouts.max()), any_whole)
         scale = None
         if self.by_relation:
             scale = functional.pad(sizes / counts.clamp(min=1), (0, 1))[entry_rows(starts, room)]

@@ -19,8 +19,8 @@ from gtrain.graph.device_graph import DeviceGraph, is_known, labels_at
 from gtrain.graph.tensor_batch import TensorBatch, labels_of
 from gtrain.graph.tensor_block import TensorBlock
 from gtrain.kernels import capture
+from gtrain.kernels.cpu.random import draw_seed
 from gtrain.kernels.jit import NO_INDEX
-from gtrain.kernels.random import draw_seed
 from gtrain.kernels.tensor_matrix import Sizer, exact
 from gtrain.memory import streams, transfer
 

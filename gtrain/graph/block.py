@@ -8,8 +8,8 @@ import numpy as np
 
 from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
-from gtrain.kernels.attention import AttentionEdges
 from gtrain.kernels.jit import NO_INDEX, NO_VALUES, kernel
+from gtrain.kernels.operands import AttentionEdges
 from gtrain.kernels.sparse import SparseMatrix, entry_rows
 
 Normalisation = Literal["symmetric", "random_walk", "none"]

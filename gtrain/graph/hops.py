@@ -9,7 +9,7 @@ import numpy as np
 from gtrain.arrays import Array
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
-from gtrain.kernels.floats import prefetch
+from gtrain.kernels.cpu.floats import prefetch
 from gtrain.kernels.jit import NO_INDEX, kernel
 from gtrain.kernels.sparse import row_entries
 

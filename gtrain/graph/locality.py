@@ -11,8 +11,8 @@ import numpy as np
 
 from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
+from gtrain.kernels.cpu.threads import over_rows
 from gtrain.kernels.jit import kernel
-from gtrain.kernels.threads import over_rows
 
 _CACHE_BYTES = 24 << 20  # a smaller table is read as fast in any order
 _FLOATS_OF_A_VOTE = 32  # a vote costs about what the order saves on reading so many floats of a neighbour

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from gtrain.graph.block import Block, Normalisation
 from gtrain.graph.graph import Graph
-from gtrain.kernels.attention import AttentionEdges
+from gtrain.kernels.operands import AttentionEdges
 from gtrain.kernels.tensor_matrix import TensorMatrix, entry_rows, row_shares, with_leading
 from gtrain.memory import resident
 from gtrain.memory.transfer import as_tensor

@@ -11,10 +11,10 @@ from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
 from gtrain.graph.locality import order_if_it_pays, places_of
 from gtrain.inference.blocks import running_edges
-from gtrain.kernels.floats import prefetch
+from gtrain.kernels.cpu.floats import prefetch
+from gtrain.kernels.cpu.row_sum import LANES, row_sum
+from gtrain.kernels.cpu.threads import over_rows
 from gtrain.kernels.jit import NO_VALUES, kernel
-from gtrain.kernels.row_sum import LANES, row_sum
-from gtrain.kernels.threads import over_rows
 from gtrain.memory import resident, spill, tables
 from gtrain.memory.chunks import row_pieces
 

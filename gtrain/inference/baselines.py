@@ -11,7 +11,7 @@ from torch import Tensor
 from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
 from gtrain.inference.metrics import ValidationScores, node_losses
-from gtrain.kernels.linear import linear
+from gtrain.kernels.ops import linear
 from gtrain.kernels.rows import Rows
 from gtrain.memory import buffers, resident, tables
 from gtrain.memory.transfer import send

@@ -8,10 +8,10 @@ import torch
 from gtrain.arrays import Array
 from gtrain.graph.block import Block
 from gtrain.graph.graph import Graph
-from gtrain.kernels.floats import prefetch
+from gtrain.kernels.cpu.floats import prefetch
+from gtrain.kernels.cpu.threads import over_rows
 from gtrain.kernels.jit import kernel
 from gtrain.kernels.sparse import SparseMatrix, row_entries
-from gtrain.kernels.threads import over_rows
 from gtrain.memory import buffers
 
 _WORK_OF_AN_EDGE = 8

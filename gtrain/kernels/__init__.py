@@ -1,1 +1,1 @@
-"""Compiled CPU kernels, each with a plain-torch twin that runs on any device."""
+"""The operations that layers and samplers are made of. `ops` chooses among `cpu`, `cuda` and `torch`."""

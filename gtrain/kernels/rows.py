@@ -8,11 +8,11 @@ from torch import Tensor
 
 from gtrain.arrays import Array
 from gtrain.kernels import backend
-from gtrain.kernels.floats import load, narrow, raw
+from gtrain.kernels.cpu.floats import load, narrow, raw
+from gtrain.kernels.cpu.threads import over_rows
 from gtrain.kernels.jit import NO_INDEX, kernel
 from gtrain.kernels.sparse import Matrix, SparseMatrix
 from gtrain.kernels.tensor_matrix import TensorMatrix
-from gtrain.kernels.threads import over_rows
 from gtrain.memory import buffers, resident, transfer
 
 

@@ -176,6 +176,6 @@ def _suspicions(graph: Graph, summary: dict[str, Any], touched: Array) -> Iterat
     if absent := [c for c, size in zip(graph.classes, _class_sizes(graph, trains), strict=True) if not size]:
         yield f"No training node has the class {some(absent)}."
     if not graph.multi_label and (largest := max(summary["class_sizes"].values())) > 0.75 * labelled:
-        yield f"One class has {largest / labelled:.0%} of the labels. ValidationScores by balanced accuracy or macro-F1."
+        yield f"One class has {largest / labelled:.0%} of the labels. Judge by balanced accuracy or macro-F1."
     if summary["homophily"] and summary["homophily"]["adjusted"] < 0.05:
         yield "Neighbours share their class no more often than by chance. Compare with model.name=mlp."

@@ -1,4 +1,4 @@
-"""The training loop. It can be entered again wherever `checkpointer.save_if_due` is called, or an error leaves it."""
+"""The training loop. It can be entered again wherever a checkpoint may be saved, or an error leaves it."""
 
 import time
 from collections.abc import Iterator

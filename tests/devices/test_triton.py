@@ -12,11 +12,10 @@ from torch.nn import functional
 
 from gtrain.dataloaders.labor import _pick_lowest
 from gtrain.dataloaders.neighbor import drawn_starts, pick_uniformly
-from gtrain.kernels import cuda, draw
-from gtrain.kernels.activation import activate
-from gtrain.kernels.aggregate import Root, aggregate
-from gtrain.kernels.attention import AttentionEdges, attend
+from gtrain.kernels import cuda, ops
 from gtrain.kernels.jit import NO_INDEX
+from gtrain.kernels.operands import AttentionEdges, Root
+from gtrain.kernels.ops import activate, aggregate, attend
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.tensor_matrix import TensorMatrix, exact
 from tests.devices.cases import run
@@ -138,7 +137,7 @@ def test_draws_are_the_hosts(device, triton, on, fanouts):
     runs = [torch.from_numpy(array).to(device) for array in (lows, sizes, starts, np.array([seed]))]
     for room in (starts[-1] + 3, starts[-1] - 3):
         room, real = int(room), min(room, starts[-1])
-        found = draw.pick_uniformly(*runs, room, max(fanouts), -1 in fanouts)
+        found = ops.pick_uniformly(*runs, room, max(fanouts), -1 in fanouts)
         assert found.tolist() == [
             *pick_uniformly(lows, lows + sizes, starts, seed)[:real],
             *[0] * (room - real),
@@ -148,7 +147,7 @@ def test_draws_are_the_hosts(device, triton, on, fanouts):
             expected = _pick_lowest(
                 sources, NO_INDEX if kinds is None else kinds, lows, lows + sizes, starts, seed
             )
-            assert draw.pick_lowest(*runs, room, *given, exact).tolist() == [
+            assert ops.pick_lowest(*runs, room, *given, exact).tolist() == [
                 *expected[:real],
                 *[0] * (room - real),
             ]

@@ -24,7 +24,7 @@ def test_hidden_communities_come_to_lie_together_on_any_number_of_threads(monkey
     distances = np.abs(places[graph.indices] - np.repeat(places, np.diff(graph.indptr)))
     assert np.mean(distances < 3 * COMMUNITY) > 0.6  # 0.015 as numbered, and 0.8 at best
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr("gtrain.kernels.threads._WORK_PER_PART", 1000)
+    monkeypatch.setattr("gtrain.kernels.cpu.threads._WORK_PER_PART", 1000)
     assert np.array_equal(community_order(graph), order)
 
 

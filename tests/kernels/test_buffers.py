@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from gtrain.kernels import threads
+from gtrain.kernels.cpu import threads
 from gtrain.memory import buffers
 
 LARGE = (1024, 256)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from gtrain.kernels.aggregate import aggregate
+from gtrain.kernels.ops import aggregate
 from gtrain.kernels.rows import Rows
 from tests.kernels.test_twins import random_matrix
 

@@ -10,12 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gtrain import InputError
-from gtrain.kernels import attention, backend
-from gtrain.kernels.activation import activate
-from gtrain.kernels.aggregate import Root, aggregate
-from gtrain.kernels.linear import linear, segment_linear
-from gtrain.kernels.moments import moments
-from gtrain.kernels.product import product, transposed_product
+from gtrain.kernels import backend, operands, ops
+from gtrain.kernels.cpu.product import product, transposed_product
+from gtrain.kernels.operands import Root
+from gtrain.kernels.ops import activate, aggregate, linear, moments, segment_linear
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 
@@ -118,17 +116,15 @@ def test_attention(dtype, dropout, seed, width, heads):
     matrix = random_matrix(seed, loops=True)
     kinds = np.random.default_rng(seed).integers(5, size=len(matrix.indices), dtype=np.int32)
     x = torch.randn(45, heads * (width + 2)).to(dtype)
-    check(lambda x: attention.attend(attention.AttentionEdges(matrix), Rows(x), heads, dropout), [x], dtype)
-    inputs, links = [x, torch.randn(5, heads)], attention.AttentionEdges(matrix, kinds)
-    check(lambda x, added: attention.attend(links, Rows(x), heads, dropout, added), inputs, dtype)
+    check(lambda x: ops.attend(operands.AttentionEdges(matrix), Rows(x), heads, dropout), [x], dtype)
+    inputs, links = [x, torch.randn(5, heads)], operands.AttentionEdges(matrix, kinds)
+    check(lambda x, added: ops.attend(links, Rows(x), heads, dropout, added), inputs, dtype)
 
 
 def test_attention_survives_huge_scores():
     matrix = random_matrix(3, loops=True)
     assert (
-        attention.attend(attention.AttentionEdges(matrix), Rows(1e4 * torch.randn(45, 6)), 1, 0.0)
-        .isfinite()
-        .all()
+        ops.attend(operands.AttentionEdges(matrix), Rows(1e4 * torch.randn(45, 6)), 1, 0.0).isfinite().all()
     )
 
 
@@ -143,7 +139,7 @@ def test_linear_maps(dtype):
 @given(st.integers(1, 250), st.integers(1, 40), st.integers(1, 150))
 def test_own_product_at_any_shape(rows, inputs, outputs):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gtrain.kernels.product._is_ours", lambda *_: True)
+        patch.setattr("gtrain.kernels.cpu.product._is_ours", lambda *_: True)
         check(linear, [torch.randn(rows, inputs), torch.randn(inputs, outputs), torch.randn(outputs)])
 
 
@@ -155,13 +151,13 @@ def test_half_products_count_each_row_once_whatever_their_number(rows):
 
 
 def test_threads_share_the_rows(monkeypatch):
-    monkeypatch.setattr("gtrain.kernels.threads._WORK_PER_PART", 1)
-    monkeypatch.setattr("gtrain.kernels.product._is_ours", lambda *_: True)
+    monkeypatch.setattr("gtrain.kernels.cpu.threads._WORK_PER_PART", 1)
+    monkeypatch.setattr("gtrain.kernels.cpu.product._is_ours", lambda *_: True)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     matrix = random_matrix(4, loops=True)
 
     def chain(x, weight, scale, shift):
-        attended = attention.attend(attention.AttentionEdges(matrix), Rows(linear(x, weight)), 2, 0.0)
+        attended = ops.attend(operands.AttentionEdges(matrix), Rows(linear(x, weight)), 2, 0.0)
         return activate(attended + aggregate(matrix, Rows(x)), scale, shift, standardise=True, dropout=0.0)
 
     check(chain, [torch.randn(45, 8), torch.randn(8, 12), torch.randn(8), torch.randn(8)])

@@ -9,8 +9,9 @@ from gtrain import InputError, chunked_pass, load_graph
 from gtrain.dataloaders import FullSampler, Loader
 from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
 from gtrain.graph.hops import full_block
-from gtrain.kernels import backend, linear
-from gtrain.kernels.aggregate import aggregate
+from gtrain.kernels import backend
+from gtrain.kernels.cpu import linear
+from gtrain.kernels.ops import aggregate
 from gtrain.kernels.rows import Rows
 from gtrain.models import build_model
 from gtrain.models.activation import Activation

@@ -13,7 +13,7 @@ from gtrain.memory.chunks import converted
 from gtrain.memory.chunks import first_where
 from gtrain.memory.chunks import pieces_of
 from gtrain.memory.chunks import taken
-from gtrain.kernels.floats import raw
+from gtrain.kernels.cpu.floats import raw
 from gtrain.arrays import Array
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix

@@ -1,4 +1,4 @@
-"""Draws of neighbours. `kernels/draw.py` says what they give."""
+"""Draws of neighbours. `ops` says what they give."""
 
 import triton
 import triton.language as tl
@@ -35,7 +35,7 @@ def lowest(
 
 @triton.jit
 def _bits(seed: tl.tensor, counter: tl.tensor) -> tl.tensor:
-    """SplitMix64, as in `kernels/random.py`."""
+    """SplitMix64, as in `cpu/random.py`."""
     z = seed.to(tl.uint64) + (counter + 1).to(tl.uint64) * 0x9E3779B97F4A7C15
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
     z = (z ^ (z >> 27)) * 0x94D049BB133111EB

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from gtrain.arrays import Array
 from gtrain.kernels import backend
-from gtrain.kernels.floats import raw
+from gtrain.kernels.cpu.floats import raw
+from gtrain.kernels.cpu.threads import over_rows
 from gtrain.kernels.jit import kernel
-from gtrain.kernels.threads import over_rows
 from gtrain.memory import transfer
 
 _FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-8

@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gtrain.kernels.floats import ask_for
+from gtrain.kernels.cpu.floats import ask_for
 
 LANES = 8
 MOST_VECTORS = 13  # of 16 registers

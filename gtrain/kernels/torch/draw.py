@@ -1,18 +1,13 @@
-"""Draws of edges on a device. From one seed, they are the very draws of the host's samplers.
-
-Each takes runs of edges (`lows`, `sizes`) and `starts`, the row pointers of the edges to draw from each. It
-returns those edges, rising within a run, cut or padded to `room`.
-"""
+"""Draws of edges in plain torch. `ops` says what they give."""
 
 import torch
 from torch import Tensor
 
-from gtrain.kernels import cuda
 from gtrain.kernels.tensor_matrix import Sizer, compacted, entry_rows, ranges
 
 
 def bits(seed: Tensor, counter: Tensor) -> Tensor:
-    """SplitMix64, as in `kernels/random.py`, in int64: torch has no unsigned arithmetic."""
+    """SplitMix64, as in `cpu/random.py`, in int64: torch has no unsigned arithmetic."""
     z = seed + (counter + 1) * (0x9E3779B97F4A7C15 - 2**64)
     z = (z ^ _shifted(z, 30)) * (0xBF58476D1CE4E5B9 - 2**64)
     z = (z ^ _shifted(z, 27)) * (0x94D049BB133111EB - 2**64)
@@ -25,16 +20,9 @@ def _shifted(z: Tensor, places: int) -> Tensor:
 
 
 def pick_uniformly(
-    lows: Tensor, sizes: Tensor, starts: Tensor, seed: Tensor, room: int, most: int, any_whole: bool
+    lows: Tensor, sizes: Tensor, starts: Tensor, seed: Tensor, edges: Tensor, most: int
 ) -> Tensor:
-    """Floyd's algorithm. A run gives `most` edges at most or, with `any_whole`, perhaps all that it has."""
-    edges = ranges(lows, starts.diff(), room)[1] if any_whole else lows.new_zeros(room)
-    if most <= 0 or not room:
-        return edges
-    if (
-        drawn := cuda.attempt("draw.uniform", lows.device, lows, sizes, starts, seed, edges, most)
-    ) is not None:
-        return drawn
+    room = len(edges)
     place, counts = torch.arange(most, device=lows.device), starts.diff()[:, None]
     tops, at = sizes[:, None] - counts + place, starts[:-1, None] + place
     picks = _shifted(_shifted(bits(seed, at), 32) * (tops + 1), 32)
@@ -57,12 +45,6 @@ def pick_lowest(
     relations: Tensor | None,
     sizer: Sizer,
 ) -> Tensor:
-    """LABOR's draw: the edges whose sources, with their `relations` if given, drew the lowest numbers."""
-    if not room:
-        return lows.new_zeros(0)
-    arguments = lows, sizes, starts, seed, lows.new_zeros(room), sources, relations
-    if (drawn := cuda.attempt("draw.lowest", lows.device, *arguments)) is not None:
-        return drawn
     indptr, edges = ranges(lows, sizes, sizer(sizes.sum(), len(sources)))
     runs, counters = entry_rows(indptr, len(edges)), sources[edges].long()
     if relations is not None:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from gtrain.arrays import Array
-from gtrain.kernels.floats import prefetch, raw
+from gtrain.kernels.cpu.floats import prefetch, raw
+from gtrain.kernels.cpu.threads import over_rows
+from gtrain.kernels.cpu.tile import COLUMNS, CPU, ROWS, copy, tile
 from gtrain.kernels.jit import kernel
-from gtrain.kernels.threads import over_rows
-from gtrain.kernels.tile import COLUMNS, CPU, ROWS, copy, tile
 from gtrain.memory import buffers
 
 _LEAST_WORK = 1 << 24  # multiply-adds; a small run should not wait for these kernels to compile

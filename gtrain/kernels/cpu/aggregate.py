@@ -1,7 +1,5 @@
 """Aggregation: a sparse matrix times source rows, with the destination's own row handled in the same pass."""
 
-from dataclasses import replace
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -9,52 +7,16 @@ import torch
 from torch import Tensor
 
 from gtrain.arrays import Array
-from gtrain.kernels import backend, cuda
-from gtrain.kernels.floats import load, narrow, prefetch, raw
+from gtrain.kernels.cpu.floats import load, narrow, prefetch, raw
+from gtrain.kernels.cpu.row_sum import LANES, MOST_VECTORS, row_sum
+from gtrain.kernels.cpu.threads import over_rows
 from gtrain.kernels.jit import NO_INDEX, kernel
-from gtrain.kernels.row_sum import LANES, MOST_VECTORS, row_sum
-from gtrain.kernels.rows import Rows
-from gtrain.kernels.sparse import Matrix, SparseMatrix, on_device
-from gtrain.kernels.tensor_matrix import TensorMatrix, product
-from gtrain.kernels.threads import over_rows
+from gtrain.kernels.operands import Root
+from gtrain.kernels.sparse import SparseMatrix
 from gtrain.memory import buffers
 
 
-class Root(IntEnum):
-    """What becomes of a destination's own row. BESIDE and ADDED are each other's adjoint."""
-
-    NONE = 0  # A x
-    BESIDE = 1  # [A x | x]
-    ADDED = -1  # A u + v, for x = [u | v]
-
-
-def aggregate(matrix: Matrix, x: Rows, root: Root = Root.NONE) -> Tensor:
-    if len(x) != matrix.columns:
-        raise ValueError(f"{len(x)} source rows were given for a matrix with {matrix.columns} columns")
-    device, dtype = x.device, backend.compute_dtype(x.device)
-    if isinstance(matrix, SparseMatrix) and backend.compiled(device):
-        return _Aggregate.apply(*x.in_place(), matrix, root, dtype)
-    operands = on_device(matrix, device), *x.tensors()
-    out = cuda.attempt("aggregate.aggregate", device, *operands, int(root), dtype)
-    return aggregate_twin(*operands, root).to(dtype) if out is None else out
-
-
-def aggregate_twin(matrix: TensorMatrix, x: Tensor, index: Tensor | None, root: Root) -> Tensor:
-    if index is not None and x.dtype == torch.float32:  # then rows are read where they lie
-        matrix = replace(matrix, indices=index[matrix.indices])
-    else:
-        x, index = (x if index is None else x.index_select(0, index)).float(), None
-    if root == Root.NONE:
-        return product(matrix, x)
-    own = x[: matrix.shape[0]] if index is None else x.index_select(0, index[: matrix.shape[0]])
-    if root == Root.BESIDE:
-        return torch.cat([product(matrix, x), own], dim=1)
-    # As a table of half rows, whose first halves are the even ones. A slice would be copied.
-    halves = replace(matrix, indices=2 * matrix.indices.long())
-    return product(halves, x.reshape(-1, x.shape[1] // 2)) + own.chunk(2, dim=1)[1]
-
-
-class _Aggregate(torch.autograd.Function):
+class Aggregate(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, index: Array, matrix: SparseMatrix, root: Root, dtype: torch.dtype

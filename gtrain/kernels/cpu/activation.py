@@ -5,39 +5,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from gtrain.arrays import Array
-from gtrain.kernels import backend, cuda
-from gtrain.kernels.floats import load, narrow, raw
+from gtrain.kernels.cpu.floats import load, narrow, raw
+from gtrain.kernels.cpu.random import bits
+from gtrain.kernels.cpu.threads import over_rows
 from gtrain.kernels.jit import kernel
-from gtrain.kernels.random import bits
-from gtrain.kernels.threads import over_rows
+from gtrain.kernels.operands import EPSILON
 from gtrain.memory import buffers
 
-EPSILON = 1e-5
 
-
-def activate(x: Tensor, scale: Tensor, shift: Tensor, *, standardise: bool, dropout: float) -> Tensor:
-    """Return `dropout(relu(x * scale + shift))`, with each row standardised first for layer norm."""
-    if not backend.compiled(x.device):
-        out = cuda.attempt("activation.activate", x.device, x, scale, shift, standardise, dropout, EPSILON)
-        return (
-            activate_twin(x, scale, shift, standardise=standardise, dropout=dropout) if out is None else out
-        )
-    seed = int(torch.randint(1 << 62, ())) if dropout else 0
-    return _Activate.apply(x, scale, shift, (standardise, float(dropout), seed))
-
-
-def activate_twin(x: Tensor, scale: Tensor, shift: Tensor, *, standardise: bool, dropout: float) -> Tensor:
-    if standardise:
-        y = functional.layer_norm(x.float(), scale.shape, scale, shift, EPSILON)
-    else:
-        y = torch.addcmul(shift, x.float(), scale)
-    return functional.dropout(y.relu(), dropout).to(x.dtype)
-
-
-class _Activate(torch.autograd.Function):
+class Activate(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: Tensor, shift: Tensor, options: tuple[Any, ...]) -> Tensor:
         ctx.save_for_backward(x, scale, shift)

@@ -1,85 +1,22 @@
 """Edge softmax and aggregation in one pass. An edge holds a weight for each head, never a feature row."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from gtrain.arrays import Array
-from gtrain.kernels import backend, cuda
-from gtrain.kernels.floats import load, narrow, prefetch, raw
-from gtrain.kernels.jit import NO_INDEX, kernel
-from gtrain.kernels.rows import Rows
-from gtrain.kernels.sparse import Matrix, SparseMatrix, on_device
-from gtrain.kernels.tensor_matrix import TensorMatrix, product, row_shares
-from gtrain.kernels.threads import over_rows
+from gtrain.kernels.cpu.floats import load, narrow, prefetch, raw
+from gtrain.kernels.cpu.threads import over_rows
+from gtrain.kernels.jit import kernel
+from gtrain.kernels.operands import SLOPE
 from gtrain.memory import buffers
-from gtrain.memory.transfer import send
 
-SLOPE = 0.2  # of the leaky ReLU
 _LOOK_AHEAD = 4  # entries
 
 
-@dataclass(frozen=True, eq=False)
-class AttentionEdges:
-    """What attention runs over. Every row of `matrix` has an entry above 0."""
-
-    matrix: Matrix
-    kinds: Array | Tensor | None = None  # int32, of each entry
-
-
-def attend(edges: AttentionEdges, x: Rows, heads: int, dropout: float, added: Tensor | None = None) -> Tensor:
-    """Return each row's sum of values, weighted by the shares of `matrix.values * exp(leaky_relu(score))`.
-
-    A row of `x` is [the values of each head | its scores as a source | its scores as a destination].
-    `added` is what each kind of entry adds to each head's score.
-    """
-    matrix, device, kept = edges.matrix, x.device, None
-    if len(x) != matrix.columns:
-        raise ValueError(f"{len(x)} source rows were given for a matrix with {matrix.columns} columns")
-    if dropout:
-        kept = torch.rand(len(matrix.indices), heads, device=device).ge_(dropout).div_(1 - dropout)
-    if isinstance(matrix, SparseMatrix) and backend.compiled(device):
-        (table, index), nothing = x.in_place(), torch.empty(0, heads)
-        kinds, added = (NO_INDEX, nothing) if added is None else (np.asarray(edges.kinds), added)
-        return _Attend.apply(
-            table, added, (matrix, index, kinds, (nothing if kept is None else kept).numpy())
-        )
-    if added is not None and edges.kinds is not None:
-        added = functional.embedding(send(edges.kinds, device), added)  # few rows: atomics would queue
-    operands = on_device(matrix, device), *x.tensors(), heads, kept, added
-    out = cuda.attempt("attention.attend", device, *operands, SLOPE)
-    return attend_twin(*operands) if out is None else out
-
-
-def attend_twin(
-    matrix: TensorMatrix,
-    x: Tensor,
-    index: Tensor | None,
-    heads: int,
-    kept: Tensor | None,
-    added: Tensor | None,
-) -> Tensor:
-    """`kept` and `added` have a number for each entry and head."""
-    x = x if index is None else x.index_select(0, index)
-    count, rows, priors = matrix.shape[0], matrix.entry_rows(), matrix.weights()[:, None]
-    values, of_sources, of_rows = x.float().split([x.shape[1] - 2 * heads, heads, heads], dim=1)
-    scores = of_sources.index_select(0, matrix.indices) + of_rows.index_select(0, rows.clamp(max=count - 1))
-    scores = functional.leaky_relu(scores if added is None else scores + added, SLOPE)
-    scores = torch.where(priors > 0, scores, torch.finfo(scores.dtype).min)
-    top = scores.new_full((count + 1, heads), -torch.inf)
-    top.scatter_reduce_(0, rows[:, None].expand(-1, heads), scores.detach(), "amax")
-    weights = row_shares((scores - top[rows]).exp() * priors, rows, count)
-    weights = weights if kept is None else weights * kept
-    pairs = zip(weights.unbind(1), values.chunk(heads, dim=1), strict=True)
-    sums = [product(matrix.with_values(weight.contiguous()), part) for weight, part in pairs]
-    return torch.cat(sums, dim=1).to(x.dtype)
-
-
-class _Attend(torch.autograd.Function):
+class Attend(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, added: Tensor, structure: tuple[Any, ...]) -> Tensor:
         matrix, index, kinds, kept = structure

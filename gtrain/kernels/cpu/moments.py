@@ -7,29 +7,13 @@ import torch
 from torch import Tensor
 
 from gtrain.arrays import Array
-from gtrain.kernels import backend
-from gtrain.kernels.floats import load, narrow, raw
+from gtrain.kernels.cpu.floats import load, narrow, raw
+from gtrain.kernels.cpu.threads import over_rows
 from gtrain.kernels.jit import kernel
-from gtrain.kernels.threads import over_rows
 from gtrain.memory import buffers
 
 
-def moments(x: Tensor) -> tuple[Tensor, Tensor]:
-    return _Moments.apply(x) if backend.compiled(x.device) else moments_twin(x)
-
-
-def masked_moments(x: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-    """`moments` of the rows where `real` is true."""
-    shares = (real / real.sum())[:, None]
-    mean = (x.float() * shares).sum(dim=0)
-    return ((x.float() - mean).square() * shares).sum(dim=0), mean
-
-
-def moments_twin(x: Tensor) -> tuple[Tensor, Tensor]:
-    return torch.var_mean(x.float(), dim=0, correction=0)
-
-
-class _Moments(torch.autograd.Function):
+class Moments(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
         mean, square = torch.from_numpy(np.sum(over_rows(_sums, len(x), x.numel(), raw(x)), axis=0) / len(x))

@@ -1,0 +1,1 @@
+"""Compiled kernels for the CPU. They check nothing: `ops` does."""
