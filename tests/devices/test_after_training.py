@@ -14,7 +14,7 @@ from gtrain.memory import resident, tables
 from gtrain.report.details import report_details
 from tests.devices.stand_ins import META, meta
 from tests.graphs import plain_graph, typed_graph
-from tests.inference.test_finishing import communities, judge, noisy_logits
+from tests.inference.test_postprocess import communities, judge, noisy_logits
 
 
 def after_training(graph, logits, device, monitor="accuracy"):

@@ -11,7 +11,7 @@ from gtrain.inference.postprocess import fit_postprocessing
 from gtrain.memory import limit, tables
 from gtrain.models import build_model
 from tests.inference.disk import watching_memory
-from tests.inference.test_finishing import judge, propagating
+from tests.inference.test_postprocess import judge, propagating
 
 MIB = 1 << 20
 

@@ -15,8 +15,8 @@ from gtrain.models import build_model
 from gtrain.models.registry import LAYERS
 from tests.graphs import plain_arrays, typed_graph
 from tests.inference.disk import all_on_disk, watching_memory
-from tests.inference.test_chunked import GRAPHS, close
-from tests.inference.test_finishing import communities, shuffled
+from tests.inference.test_layerwise import GRAPHS, close
+from tests.inference.test_postprocess import communities, shuffled
 from tests.reference import reference_logits, scrambled
 
 MIB = 1 << 20

@@ -9,7 +9,7 @@ import gtrain
 from gtrain import InputError, files
 from gtrain.runs import output
 from tests.experiments import commands
-from tests.inference.test_predictions import rows_of, table_of
+from tests.runs.test_output import rows_of, table_of
 from tests.training.fixtures import SMALL, fit, graph_folder
 
 

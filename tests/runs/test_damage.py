@@ -8,7 +8,7 @@ import pytest
 
 import gtrain
 from tests.experiments import commands
-from tests.experiments.shops import SETTINGS, shop_rows, write_shops
+from tests.runs.shops import SETTINGS, shop_rows, write_shops
 
 TEXTS = ["config.toml", "run.json", "history.jsonl", "metrics.json", "schema/schema.json"]
 ARRAYS = ["weights.safetensors", "split.safetensors", "schema/0.ids.text.npy", "schema/1.ids.offsets.npy"]

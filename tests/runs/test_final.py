@@ -5,7 +5,7 @@ import pytest
 
 import gtrain
 from tests.graphs import plain_graph, typed_graph
-from tests.inference.test_finishing import communities
+from tests.inference.test_postprocess import communities
 
 WEAK = {"adapt": False, "model": {"name": "mlp", "hidden": 4}, "train": {"epoch_max": 2}}
 

@@ -16,8 +16,8 @@ from gtrain import InputError
 from gtrain.graph.batch import Inputs
 from gtrain.readers.schema import Schema
 from gtrain.runs.split import TrainingSplit
-from tests.experiments.shops import KINDS, RELATIONS, SETTINGS, grown, shop_rows, write_shops
 from tests.graphs import plain_arrays, typed_graph
+from tests.runs.shops import KINDS, RELATIONS, SETTINGS, grown, shop_rows, write_shops
 
 
 def train(source, folder, final=None, **model):
