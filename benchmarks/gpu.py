@@ -54,6 +54,7 @@ def ours(args: argparse.Namespace) -> float:
         history = gtrain.Trainer(**options, epoch_max=4, val_every=0).train(model, Loader(graph, SAMPLER))
         if memory is not None and (peak := torch.cuda.max_memory_allocated()) > memory:
             sys.exit(f"The peak of {peak:,} bytes passed memory={memory:,}.")
+        print(f"{job}: {torch.cuda.max_memory_reserved() >> 20:,} MiB reserved at most", file=sys.stderr)
         return statistics.median(row["train_seconds"] for row in history[1:])
     times = []
     for _ in range(4):

@@ -1,5 +1,6 @@
 """Training batches sampled on the device, in fixed shapes where sampling is captured as a CUDA graph."""
 
+import logging
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -24,6 +25,7 @@ from gtrain.kernels.jit import NO_INDEX
 from gtrain.kernels.tensor_matrix import Sizer, exact
 from gtrain.memory import streams, transfer
 
+log = logging.getLogger("gtrain")
 _FIRST_SLACK, _LATER_SLACK = 1.06, 1.2  # of a capacity over the batch that set it
 _ROUNDING = 8
 
@@ -47,14 +49,18 @@ class DeviceSampler:
         padded: bool,
         numbers_last_hop: bool,
         on_host: Callable[[Job], Batch],
+        fits: Callable[[TensorBatch], bool] = lambda _: True,
         shown: Tensor | None = None,
         finish: Callable[[TensorBatch, Tensor], TensorBatch] | None = None,
     ) -> None:
-        """`shown` has the labels for label inputs, and `finish(batch, seed)` hides some of them."""
+        """`fits` tells whether the step has room for a batch, and `on_host` gives one that it can split.
+
+        `shown` has the labels for label inputs, and `finish(batch, seed)` hides some of them.
+        """
         self._graph, self._hop, self._hops = graph, hop_of(sampler, graph), hops
         self._padded, self._numbers_last_hop, self._on_host = padded, numbers_last_hop, on_host
         self._labels = transfer.send(labels_of(task.graph, task.nodes), graph.device)
-        self._shown, self._finish = shown, finish
+        self._shown, self._finish, self._fits = shown, finish, fits
         self._lengths = [hops + 1, 0, 0]  # of the seeds, the output nodes and the members in a request
         self._capacities: list[int] = []  # in the order in which sampling asks for them
         self._replay: tuple[Tensor, Callable[[], Sampled]] | None = None  # and the request that it reads
@@ -82,7 +88,7 @@ class DeviceSampler:
         request.copy_(transfer.send(self._request(parts), request.device))
         try:
             sampled, needs = replay()
-            copy = transfer.map_tensors(lambda _, tensor: tensor.clone(), sampled)
+            copy = capture.kept(sampled)
         except torch.OutOfMemoryError:
             return partial(self._on_host, job)
         read = streams.read_later(needs)
@@ -117,6 +123,10 @@ class DeviceSampler:
         try:
             request = transfer.send(self._request(parts), self._graph.device)
             batch, needs = self._sample(request, growing if self._padded else exact)
+            if self._padded and not self._fits(batch):  # capacities never shrink, so no later one would fit
+                log.info("Sampling now runs eagerly, since padded batches have outgrown the memory.")
+                self._padded = False
+                return self._measured(job, parts)
             if self._padded:
                 self._capacities = capacities
                 work = partial(self._sample_within, request := request.clone(), capacities)

@@ -17,6 +17,7 @@ _copies: dict[
     tuple[int, torch.device], Tensor
 ] = {}  # by the host array's id; the prefetch thread reads it too
 _bounds: list[int] = []
+_set_aside: list[int] = []
 
 
 def bounded(limit: int | None) -> AbstractContextManager[None]:
@@ -33,7 +34,13 @@ def bound() -> int:
 def room(device: torch.device) -> int:
     """Return the bytes that tensors may still take on a GPU."""
     capacity = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
-    return min(capacity, bound()) - torch.cuda.memory_allocated(device)
+    return min(capacity, bound()) - torch.cuda.memory_allocated(device) - sum(_set_aside)
+
+
+def set_aside(size: int, owner: object) -> None:
+    """Count so many bytes of the device as taken while `owner` lives, though no tensor holds them."""
+    _set_aside.append(size)
+    weakref.finalize(owner, _set_aside.remove, size).atexit = False
 
 
 def fits(size: int, device: torch.device, reserved: int = 0) -> bool:

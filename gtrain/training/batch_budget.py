@@ -33,7 +33,7 @@ _STILL_FITS = 0.8  # a limit from before is kept if the one found now is this mu
 _MOST_OVERLAP = 5
 _COPIES_ON_A_DEVICE = 2
 _MARGIN_ON_A_DEVICE = 1.2  # there only tensors count, and the meter sees them all
-_CACHE_LEAVES = 1.25  # times the first batch's size
+_CACHE_LEAVES = 1.3  # times the first batch's size
 
 _SPLIT = "Batches that do not fit in memory are split by output nodes, and their gradients added."
 _INEXACT = (

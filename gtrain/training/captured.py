@@ -7,7 +7,7 @@ import logging
 import math
 import weakref
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -19,110 +19,139 @@ from gtrain.memory.transfer import map_tensors, tensors_in
 from gtrain.models.stack import Network
 
 _SLACK = 1.15  # of buffers that have been outgrown
-_MOST_CAPTURES = 30
+_MOST_CAPTURES, _MOST_STRANGERS = 30, 3
+_PLAIN = (bool, int, float, str)
 # Fields in which padding is -1. Row pointers repeat their last number, and all else is padded with 0.
 _NODE_FIELDS = {"nodes", "destinations", "output_nodes", "members", "places", "missed_places", "shown"}
 
-Outputs = tuple[Tensor, list[Tensor | None]]  # what the pass returns, and each parameter's gradient
+Outputs = tuple[Tensor, tuple[Tensor | None, ...]]  # what the pass returns, and each parameter's gradient
 
 
 class CapturedPass:
     """Stands in for `forward_backward`. A batch that outgrows the buffers gets new ones, and a new graph."""
 
-    def __init__(self, model: Network, forward_backward: Callable[[TensorBatch, Any], Tensor]) -> None:
-        self._model, self._forward_backward = model, forward_backward
+    def __init__(
+        self,
+        model: Network,
+        forward_backward: Callable[[TensorBatch, Any], Tensor],
+        fits: Callable[[TensorBatch], bool],
+    ) -> None:
+        """`fits` tells whether the step has room for a batch."""
+        self._model, self._forward_backward, self._fits = model, forward_backward, fits
         self._parameters, self._modules = list(model.parameters()), list(model.modules())
         self._divisor = torch.ones((), device=model.device)
         self._captures_left = _MOST_CAPTURES
-        self._replay: Callable[[], Outputs] | None = None
-        self._batch: TensorBatch | None = None  # of the buffers
-        self._buffers: list[Tensor] = []
-        self._loaded: list[Callable[[], Tensor | None]] = []  # what each buffer is a copy of
-        self._layout: list[Any] = []
-        self._settings: list[Any] = []
+        self._graph: _Graph | None = None
+        self._strangers = 0  # batches in a row that had another layout than the graph
+
+    def release(self) -> None:
+        """Free the graph and its memory. The next batch is captured anew."""
+        self._graph = None
 
     def stop(self) -> None:
         """Free the graph and its memory. Later passes are eager."""
-        self._captures_left, self._replay, self._batch, self._buffers = 0, None, None, []
+        self._captures_left, self._graph = 0, None
 
     def __call__(self, batch: TensorBatch, divisor: float) -> Tensor:
         earlier = [parameter.grad for parameter in self._parameters]
         if batch.weights is None:  # so that padding can have the weight 0
             batch = replace(batch, weights=torch.ones_like(batch.rows, dtype=torch.float32))
         self._divisor.fill_(divisor)
-        batch, (sums, gradients) = self._run(batch)
+        batch, outputs = self._run(batch)
+        sums, gradients = capture.kept(outputs)
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
-            parameter.grad = None if gradient is None else gradient.clone()  # a replay overwrites it
+            parameter.grad = gradient
         self._model.encoder.drop_padding(batch.inputs)
         for parameter, gradient in zip(self._parameters, earlier, strict=True):
             if gradient is not None:
                 parameter.grad = gradient if parameter.grad is None else gradient.add_(parameter.grad)
-        return sums.clone()
+        return sums
 
     def _run(self, batch: TensorBatch) -> tuple[TensorBatch, Outputs]:
         """Return the batch as the model saw it, and the outputs."""
-        tensors, settings = tensors_in(batch), self._model_settings()
-        layout = _layout(batch, tensors)
-        other_layout = self._batch is not None and layout != self._layout  # as without a rare node type
-        if other_layout or has_hooks(self._modules, self._parameters):
+        if has_hooks(self._modules, self._parameters):
             return batch, self._pass(batch)
-        if self._replay is not None and self._batch is not None and settings == self._settings:
-            if all(len(new) <= len(buffer) for (_, new), buffer in zip(tensors, self._buffers, strict=True)):
-                self._load(tensors)
-                return self._batch, self._replay()
-            if self._captures_left == 1:
-                logging.getLogger("gtrain").info("The step now runs eagerly, since its shapes keep changing.")
-        if self._captures_left <= 1:
-            self.stop()
+        tensors, settings, graph = tensors_in(batch), self._model_settings(), self._graph
+        layout, lengths = _layout(batch, tensors), []
+        if graph is not None and layout != graph.layout:  # as when a batch lacks a rare node type
+            self._strangers += 1
+            if self._strangers < _MOST_STRANGERS:
+                return batch, self._pass(batch)
+        elif graph is not None:
+            self._strangers, lengths = 0, [len(buffer) for buffer in graph.buffers.tensors]
+            has_room = all(len(new) <= length for (_, new), length in zip(tensors, lengths, strict=True))
+            if has_room and settings == graph.settings:
+                graph.buffers.load(tensors)
+                return graph.buffers.batch, graph.replay()
+        self._graph = graph = None  # freed before the new one is made
+        if not self._captures_left:
             return batch, self._pass(batch)
-        self._captures_left, self._layout, self._settings = self._captures_left - 1, layout, settings
-        self._batch = padded = self._allocate(batch)
-        self._load(tensors)
-        outputs, self._replay = capture.capture(lambda: self._pass(padded), self._model.device, "The step")
-        return padded, outputs
+        buffers = _Buffers(batch, lengths, _SLACK if lengths and not batch.padded else 1)
+        if not self._fits(buffers.batch):
+            buffers = _Buffers(batch, [], 1)
+        buffers.load(tensors)
+        outputs, replay = capture.capture(lambda: self._pass(buffers.batch), self._model.device, "The step")
+        self._captures_left, self._strangers = self._captures_left - 1, 0
+        if self._captures_left:
+            self._graph = _Graph(buffers, layout, settings, replay)
+        else:
+            logging.getLogger("gtrain").info("The step now runs eagerly, since its shapes keep changing.")
+        return buffers.batch, outputs
 
     def _pass(self, batch: TensorBatch) -> Outputs:
         for parameter in self._parameters:
             parameter.grad = None
-        return self._forward_backward(batch, self._divisor), [p.grad for p in self._parameters]
-
-    def _allocate(self, batch: TensorBatch) -> TensorBatch:
-        """Return empty buffers for this batch and the earlier ones. Lengths that are equal stay equal."""
-        slack = _SLACK if self._buffers and not batch.padded else 1
-        earlier = iter([len(buffer) for buffer in self._buffers])
-        self._replay, self._batch, self._buffers = None, None, []  # freed before the new ones are made
-
-        def buffer(name: str, tensor: Tensor) -> Tensor:
-            extra = name == "indptr"
-            length = max(next(earlier, 0), math.ceil((len(tensor) - extra) * slack) + extra)
-            self._buffers.append(tensor.new_empty(length, *tensor.shape[1:]))
-            return self._buffers[-1]
-
-        padded = replace(map_tensors(buffer, batch), host=None, on_host=None)
-        self._loaded = [lambda: None] * len(self._buffers)
-        return padded
-
-    def _load(self, tensors: list[tuple[str, Tensor]]) -> None:
-        for number, ((name, new), buffer) in enumerate(zip(tensors, self._buffers, strict=True)):
-            if self._loaded[number]() is new:  # as in full-batch training
-                continue
-            self._loaded[number] = weakref.ref(new)
-            if len(new) == len(buffer):
-                buffer.copy_(new)
-                continue
-            buffer[: len(new)].copy_(new)
-            if name == "indptr":
-                buffer[len(new) :].copy_(new[-1:])
-            else:
-                buffer[len(new) :].fill_(-1 if name in _NODE_FIELDS else 0)
+        return self._forward_backward(batch, self._divisor), tuple(p.grad for p in self._parameters)
 
     def _model_settings(self) -> list[Any]:
         """Return what a callback may change between steps, and a replay would not follow."""
         of_weights = [(p.data_ptr(), p.requires_grad) for p in self._parameters]
-        of_modules = [
-            [v for v in vars(m).values() if isinstance(v, int | float | str)] for m in self._modules
-        ]
-        return [of_weights, of_modules]
+        return [of_weights, [v for m in self._modules for v in vars(m).values() if type(v) in _PLAIN]]
+
+
+class _Buffers:
+    """The tensors that a graph reads, as a batch. Lengths that are equal in every batch are equal here."""
+
+    def __init__(self, batch: TensorBatch, least: list[int], slack: float) -> None:
+        """Make room for `slack` times `batch`, and for the `least` lengths."""
+        self.tensors: list[Tensor] = []
+        earlier = iter(least)
+
+        def buffer(name: str, tensor: Tensor) -> Tensor:
+            extra = 1 if name == "indptr" else 0
+            length = max(next(earlier, 0), math.ceil((len(tensor) - extra) * slack) + extra)
+            self.tensors.append(tensor.new_empty(length, *tensor.shape[1:]))
+            return self.tensors[-1]
+
+        self.batch = replace(map_tensors(buffer, batch), host=None, on_host=None)
+        self._loaded: list[Callable[[], Tensor | None]] = [lambda: None] * len(self.tensors)
+
+    def load(self, tensors: list[tuple[str, Tensor]]) -> None:
+        """Copy a batch's tensors in, and pad them."""
+        pairs = []
+        for number, ((name, new), buffer) in enumerate(zip(tensors, self.tensors, strict=True)):
+            if self._loaded[number]() is new:  # as in full-batch training
+                continue
+            self._loaded[number], length = weakref.ref(new), len(new)
+            if length == len(buffer):
+                pairs.append((buffer, new))
+                continue
+            pairs.append((buffer[:length], new))
+            if name == "indptr":
+                buffer[length:].copy_(new[-1:])
+            else:
+                buffer[length:].fill_(-1 if name in _NODE_FIELDS else 0)
+        capture.copy_all(pairs)
+
+
+@dataclass(frozen=True, eq=False)
+class _Graph:
+    """A captured pass, and what it is fixed to."""
+
+    buffers: _Buffers
+    layout: list[Any]
+    settings: list[Any]
+    replay: Callable[[], Outputs]
 
 
 def has_hooks(modules: Iterable[torch.nn.Module], parameters: Iterable[Tensor]) -> bool:

@@ -54,7 +54,7 @@ def training_source(
     if needs_host:
         return None
     step.transformed = True
-    step.captured = CapturedPass(model, step.forward_backward) if captures else None
+    step.captured = CapturedPass(model, step.forward_backward, budget.fits_whole) if captures else None
 
     sampler, task = loader.task(model.hops, True)
     host = _HostBatches(state, step, budget, keeps=sampler.repeats_batches(task))
@@ -71,6 +71,7 @@ def training_source(
             padded=captures,
             numbers_last_hop=state.batch_bytes is not None or not _reads_in_place(model, sampler, graph),
             on_host=host.sampled,
+            fits=budget.fits_whole,
             shown=shown,
             finish=None if shown is None else hide_on_device,
         )

@@ -6,9 +6,12 @@ import pytest
 import torch
 
 from gtrain import Callback
+from gtrain.dataloaders import NeighborSampler
 from gtrain.dataloaders.registry import SAMPLERS
+from gtrain.graph.tensor_batch import TensorBatch
 from gtrain.kernels import capture
-from gtrain.training.captured import CapturedPass
+from gtrain.training.batch_budget import Budget
+from gtrain.training.captured import CapturedPass, _Buffers, _layout
 from tests.dataloaders.variants import SMALL
 from tests.devices.cases import RANDOM, REPEATABLE, run
 from tests.devices.stand_ins import Graphs
@@ -24,7 +27,7 @@ def captured(device, monkeypatch, caplog):
         Graphs(monkeypatch)
 
     def noting(self, batch):
-        replays.append(self._replay is not None)
+        replays.append(self._graph is not None)
         return call(self, batch)
 
     def train(case, **options):
@@ -110,14 +113,34 @@ def test_what_cannot_be_captured_runs_eagerly_and_says_why(graphs, caplog, optio
     assert_same(found, fit(plain_graph(), **options))
 
 
+@pytest.mark.parametrize("room", [1.12, 1.2])
+def test_padding_never_sends_batches_that_fit_to_the_host(graphs, monkeypatch, room):
+    graph, sampler = plain_graph(nodes=3000, edges=30_000), NeighborSampler(fanouts=[5, 5], batch_size=64)
+    sizes, size = [], Budget.size
+    monkeypatch.setattr(Budget, "size", lambda *given: sizes.append(size(*given)) or sizes[-1])
+    fit(graph, sampler=sampler, epoch_max=1, max_batches=1, val_every=0)
+    resampled, on_host = [], TensorBatch.as_host_batch
+    monkeypatch.setattr(TensorBatch, "as_host_batch", lambda batch: resampled.append(1) or on_host(batch))
+    fit(graph, sampler=sampler, backend="torch", batch_bytes=int(room * sizes[0]), val_every=0)
+    assert len(resampled) < 10 and graphs.replays > 30  # of 72 steps
+
+
+def test_an_odd_first_batch_does_not_fix_the_layout(graphs, monkeypatch):
+    calls, layout = iter(range(99)), _layout
+    monkeypatch.setattr("gtrain.training.captured._layout", lambda *given: [layout(*given), next(calls) == 0])
+    found = run("weighted loss", backend="torch", epoch_max=12)
+    assert graphs.replays >= 4
+    assert_same(found, run("weighted loss", epoch_max=12))
+
+
 def test_a_step_that_runs_out_of_memory_goes_on_in_parts(graphs, monkeypatch):
-    expected, load, calls = run("sage typed"), CapturedPass._load, iter(range(99))
+    expected, load, calls = run("sage typed"), _Buffers.load, iter(range(99))
 
     def failing(self, tensors):
         if next(calls) == 2:
             raise torch.OutOfMemoryError
         load(self, tensors)
 
-    monkeypatch.setattr(CapturedPass, "_load", failing)
+    monkeypatch.setattr(_Buffers, "load", failing)
     assert_same(run("sage typed", backend="torch"), expected, 2e-2)
     assert next(calls) == 3
