@@ -23,7 +23,8 @@ class Distances:
     """Symmetric KL divergences between batches' labels. No label is read but those of the output nodes."""
 
     def __init__(self, graph: Graph, outputs: Sequence[Array]) -> None:
-        counts = np.stack([_class_counts(graph, nodes[graph.labelled[nodes]]) for nodes in outputs])
+        labels = (graph.labels[nodes[graph.labelled[nodes]]] for nodes in outputs)
+        counts = np.stack([graph.examples.kind.class_counts(some) for some in labels])
         counts = counts[:, counts.any(axis=0)] + 1.0  # one more of each class keeps the divergence finite
         self._shares = counts / counts.sum(axis=1, keepdims=True)
         self._logs = np.log(self._shares)
@@ -34,11 +35,6 @@ class Distances:
     def between(self, first: Array, second: Array) -> Array:
         gaps = self._shares[first] - self._shares[second]
         return (gaps * (self._logs[first] - self._logs[second])).sum(axis=-1)
-
-
-def _class_counts(graph: Graph, nodes: Array) -> Array:
-    labels = graph.labels[nodes]
-    return labels.sum(axis=0) if graph.multi_label else np.bincount(labels, minlength=len(graph.classes))
 
 
 def weighted(distances: Distances, rng: np.random.Generator) -> Array:

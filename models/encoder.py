@@ -55,8 +55,8 @@ class InputEncoder(nn.Module):
         columns = [0 if kind.features is None else kind.features.width for kind in graph.node_types]
         self.labels = None
         if config.label_inputs:
-            # Multi-label targets take one more column, to tell "none of the classes" from "not shown".
-            self.labels = LabelColumns(outputs + graph.multi_label, self._scaled(training_features(graph)))
+            count = graph.examples.kind.row_width(outputs)
+            self.labels = LabelColumns(count, self._scaled(training_features(graph)))
             columns[0] += self.labels.count
         features = graph.target.features
         as_they_lie = len(columns) == 1 and features is not None and (takes_sparse or not features.is_sparse)
@@ -113,7 +113,8 @@ class InputEncoder(nn.Module):
             dropout = 0.0
         if part.node_type or self.labels is None or inputs.shown is None:
             return None if features is None else _dense_columns(features, dropout, None)
-        columns, values = self.labels.entries(inputs.shown)
+        columns, values = inputs.graph.examples.kind.row_entries(inputs.shown)
+        values = values * self.labels.size
         if features is None or not isinstance(table := features.table, TensorMatrix):
             labels = values.new_zeros(len(values), self.labels.count).scatter_(1, columns, values)
             return Rows(labels) if features is None else _dense_columns(features, dropout, labels)

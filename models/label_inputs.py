@@ -1,7 +1,6 @@
 """Training labels as inputs (Shi et al. 2021; Wang et al. 2021). No node is scored while it sees its own."""
 
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -9,7 +8,6 @@ from torch import Tensor, nn
 
 from gtrain.arrays import Array
 from gtrain.graph.batch import Batch, Inputs
-from gtrain.graph.device_graph import is_known
 from gtrain.graph.graph import Graph
 from gtrain.graph.tensor_batch import TensorBatch
 from gtrain.kernels.rows import Rows
@@ -20,8 +18,6 @@ _HIDDEN_SHARE = 0.5  # of a batch's training nodes, at most
 _FOLDS = 4
 _LENGTHS = 2  # a shown label is as long as this many rows of features
 _MEASURED_ROWS = 4096
-
-_training_masks: WeakKeyDictionary[Graph, Array] = WeakKeyDictionary()
 
 
 class LabelColumns(nn.Module):
@@ -41,15 +37,14 @@ class LabelColumns(nn.Module):
         self.size = float(state)
 
     def shown(self, inputs: Inputs, members: Array) -> SparseMatrix:
-        labels = shown_labels(inputs, members, self.count)
-        return labels.with_values(labels.values * np.float32(self.size))
-
-    def entries(self, shown: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the columns and the values of each row, as many for each. `shown` has a label or -1."""
-        if shown.ndim == 1:
-            return shown.clamp(min=0)[:, None], (shown >= 0)[:, None] * self.size
-        values = torch.cat([shown > 0, is_known(shown)[:, None]], dim=1) * self.size
-        return torch.arange(self.count, device=shown.device).expand_as(values), values
+        """Return a row for each of the target nodes `members`: its label if that may be shown, else zeros."""
+        examples = inputs.graph.examples
+        places = examples.shown(members, inputs.hidden)
+        entries = examples.kind.row_entries(torch.from_numpy(examples.labels[members[places]]))
+        columns, values = (table.numpy() for table in entries)
+        kept = np.nonzero(values)
+        indptr, indices = indptr_of(places[kept[0]], len(members)), columns[kept].astype(np.int32)
+        return SparseMatrix(indptr, indices, values[kept] * np.float32(self.size), self.count)
 
 
 def training_features(graph: Graph) -> Rows | None:
@@ -65,34 +60,11 @@ def _typical_length(rows: Rows | None) -> float:
     return float(np.sqrt(np.square(values, dtype=np.float64).sum() / len(rows))) or 1.0
 
 
-def shown_labels(inputs: Inputs, members: Array, columns: int) -> SparseMatrix:
-    """Return a row for each of the target nodes `members`: its label if that may be shown, else zeros."""
-    graph = inputs.graph
-    rows = np.flatnonzero(_is_training(graph)[members])
-    if (hidden := inputs.hidden) is not None and len(hidden):  # `np.isin` would sort them for every chunk
-        nodes = members[rows]
-        rows = rows[hidden.take(np.searchsorted(hidden, nodes), mode="clip") != nodes]
-    classes = graph.labels[members[rows]]
-    if graph.multi_label:
-        which, classes = np.nonzero(np.column_stack([classes, np.ones(len(rows), np.int8)]))
-        rows = rows[which]
-    values = np.ones(len(rows), np.float32)
-    return SparseMatrix(indptr_of(rows, len(members)), classes.astype(np.int32), values, columns)
-
-
-def _is_training(graph: Graph) -> Array:
-    if graph not in _training_masks:
-        mask = np.zeros(graph.num_nodes, bool)
-        mask[graph.splits["train"]] = True
-        _training_masks[graph] = mask
-    return _training_masks[graph]
-
-
 def hide_for_training(batch: Batch, generator: torch.Generator | None = None) -> Batch:
     """Hide the labels of as many output nodes as leaves half of the batch's labels; score only those."""
-    is_training = _is_training(batch.graph)
-    candidates = np.flatnonzero(batch.scored & is_training[batch.output_nodes])
-    room = max(1, int(_HIDDEN_SHARE * np.count_nonzero(is_training[batch.input_nodes])))
+    is_training = batch.graph.examples.is_training
+    candidates = np.flatnonzero(batch.scored & is_training(batch.output_nodes))
+    room = max(1, int(_HIDDEN_SHARE * np.count_nonzero(is_training(batch.input_nodes))))
     weights = batch.loss_weights
     if len(candidates) > room:
         left_shown = candidates[torch.randperm(len(candidates), generator=generator).numpy()[room:]]
@@ -106,14 +78,15 @@ def hide_on_device(batch: TensorBatch, seed: Tensor) -> TensorBatch:
     """`hide_for_training` for a batch that the device sampled: its first inputs are its output nodes."""
     shown, weights, rows = batch.inputs.shown, batch.weights, batch.rows
     assert shown is not None and weights is not None
-    candidates = (weights > 0) & is_known(shown)[rows]
-    room = (_HIDDEN_SHARE * is_known(shown).sum()).long().clamp(min=1)
+    kind = batch.graph.examples.kind
+    known = kind.known(shown)
+    candidates = (weights > 0) & known[rows]
+    room = (_HIDDEN_SHARE * known.sum()).long().clamp(min=1)
     order = torch.where(candidates, bits(seed, rows) >> 1, (1 << 63) - 1).argsort()
     ranks = torch.empty_like(order).scatter_(0, order, rows)
     weights = torch.where(candidates & (ranks >= room), 0, weights)
     hidden = torch.nn.functional.pad(weights > 0, (0, len(shown) - len(rows)))
-    shown = torch.where(hidden.view(-1, *[1] * (shown.ndim - 1)), -1, shown)
-    return replace(batch, weights=weights, inputs=replace(batch.inputs, shown=shown))
+    return replace(batch, weights=weights, inputs=replace(batch.inputs, shown=kind.masked(shown, ~hidden)))
 
 
 def hide_outputs(batch: Batch) -> Batch:

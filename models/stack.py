@@ -58,14 +58,11 @@ class Network(nn.Module):
         """`outputs` is for saved weights, since `graph` may lack the labels that they were trained on."""
         super().__init__()
         outputs = graph.num_outputs if outputs is None else outputs
-        if outputs < 2:
-            raise InputError(
-                "The training and validation nodes have fewer than two classes. Give labels of two or more."
-            )
+        graph.examples.kind.check_outputs(outputs)
         kind = find_layer(config.name)
         _warn_of_unread_keys(config, kind)
         self.config, self.shape = config, _shape(graph)
-        self.classes, self.multi_label = graph.classes[:outputs], graph.multi_label
+        self.classes, self.label_kind = graph.classes[:outputs], type(graph.examples.kind)
         self.encoder = InputEncoder(graph, config, outputs, kind.takes_sparse)
         kinds = [kind] * config.layers + [Mlp] * config.classifier
         widths = [self.encoder.width, *[config.hidden] * (len(kinds) - 1), outputs]
@@ -136,8 +133,10 @@ class Network(nn.Module):
         """Each graph numbers the classes that it has, so a missing one shifts the others."""
         if not graph.classes:
             return
-        if graph.multi_label != self.multi_label:
-            raise InputError("Of the model and this graph, only one is for several labels a node.")
+        if not isinstance(kind := graph.examples.kind, self.label_kind):
+            raise InputError(
+                f"The model is for {self.label_kind.description}, but this graph has {kind.description}."
+            )
         for number, (built, given) in enumerate(zip(self.classes, graph.classes, strict=False)):
             if built != given:
                 raise InputError(
@@ -145,7 +144,7 @@ class Network(nn.Module):
                     f"was built for {built!r}. A saved run's `predict` and `evaluate` match classes by name."
                 )
         if self.config.label_inputs and len(train := graph.splits["train"]):
-            last = len(graph.classes) - 1 if graph.multi_label else graph.labels[train].max()
+            last = kind.count_outputs(graph.labels[train]) - 1
             if last >= len(self.classes):
                 raise InputError(
                     f"This graph has training nodes of the class {graph.classes[last]!r}, which the model's "

@@ -16,8 +16,8 @@ from gtrain.dataloaders.feed import Job
 from gtrain.dataloaders.node_sets import NodeSet
 from gtrain.dataloaders.sampler import Sampler, Task
 from gtrain.graph.batch import Batch
-from gtrain.graph.device_graph import DeviceGraph, is_known, labels_at
-from gtrain.graph.tensor_batch import TensorBatch, labels_of
+from gtrain.graph.device_graph import DeviceGraph
+from gtrain.graph.tensor_batch import TensorBatch
 from gtrain.graph.tensor_block import TensorBlock
 from gtrain.kernels import capture
 from gtrain.kernels.cpu.random import draw_seed
@@ -59,7 +59,7 @@ class DeviceSampler:
         """
         self._graph, self._hop, self._hops = graph, hop_of(sampler, graph), hops
         self._padded, self._numbers_last_hop, self._on_host = padded, numbers_last_hop, on_host
-        self._labels = transfer.send(labels_of(task.graph, task.nodes), graph.device)
+        self._labels = transfer.send(task.graph.examples.labels_of(task.nodes), graph.device)
         self._shown, self._finish, self._fits = shown, finish, fits
         self._lengths = [hops + 1, 0, 0]  # of the seeds, the output nodes and the members in a request
         self._capacities: list[int] = []  # in the order in which sampling asks for them
@@ -161,8 +161,9 @@ class DeviceSampler:
             numbers = self._numbers_last_hop or hop < self._hops - 1
             blocks.insert(0, graph.block(nodes, indptr, edges, noting if numbers else None, scale))
             nodes = blocks[0].nodes
-        inputs, labels = graph.inputs(nodes, self._shown, noting), labels_at(self._labels, outputs)
-        rows, weights = torch.arange(len(outputs), device=graph.device), is_known(labels).float()
+        inputs, kind = graph.inputs(nodes, self._shown, noting), graph.graph.examples.kind
+        labels = kind.masked(self._labels[outputs], outputs >= 0)
+        rows, weights = torch.arange(len(outputs), device=graph.device), kind.known(labels).float()
         batch = TensorBatch(
             tuple(blocks), inputs, outputs, rows, labels.clamp(min=0), weights, 0, 0, padded=self._padded
         )

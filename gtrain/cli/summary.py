@@ -8,6 +8,7 @@ from typing import Any
 from rich.table import Table
 
 from gtrain.cli.console import out, plain
+from gtrain.labels import kind_in
 
 _MOST_ROWS = 15
 
@@ -65,8 +66,8 @@ def _features(node_type: Mapping[str, Any]) -> str:
 
 def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
     splits = ", ".join(f"{size:,} {name}" for name, size in summary["splits"].items())
-    kind = "labels, several a node" if summary["multi_label"] else "classes"
-    yield f"Labelled:  {summary['labelled']:,} nodes, {summary['classes']:,} {kind}; {splits}"
+    noun = kind_in(summary).noun
+    yield f"Labelled:  {summary['labelled']:,} nodes, {summary['classes']:,} {noun}; {splits}"
     degrees = "least {min:,}, median {median:g}, mean {mean:.1f}, most {max:,}".format(**summary["degrees"])
     yield f"Degree:    {degrees}; {summary['isolated']:,} isolated, {summary['self_loops']:,} self-loops"
     if homophily := summary["homophily"]:

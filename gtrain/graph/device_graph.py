@@ -20,7 +20,10 @@ _SPARE = 1024  # places of the numbering's table that padding is spread over, so
 
 @dataclass(frozen=True, eq=False)
 class DeviceGraph:
-    """No method waits for the device unless its `sizer` does. In lists of nodes, -1 is padding, and last."""
+    """A graph's CSR and features as tensors on one device.
+
+    No method waits for the device unless its `sizer` does. In lists of nodes, -1 is padding, and comes last.
+    """
 
     graph: Graph
     indptr: Tensor
@@ -142,7 +145,7 @@ class DeviceGraph:
                 values = table.weights()[entries]
                 features = Rows(TensorMatrix(indptr, table.indices[entries], values, table.columns))
             if labels is not None and not number:
-                shown = labels_at(labels, members)
+                shown = graph.examples.kind.masked(labels[members], members >= 0)
             types.append(TensorTypeInputs(number, places, members, features))
         return TensorInputs(graph, nodes, tuple(types), shown)
 
@@ -155,13 +158,3 @@ def keep_features(graph: Graph, device: torch.device, reserved: int = 0) -> bool
     tables = (kind.features.table for kind in graph.node_types if kind.features is not None)
     copies = [resident.copy_of(table, device, reserved) for table in tables if isinstance(table, Tensor)]
     return all(copy is not None for copy in copies)
-
-
-def labels_at(labels: Tensor, nodes: Tensor) -> Tensor:
-    """Return `labels[nodes]`, with -1 for padding."""
-    real = (nodes >= 0).view(-1, *[1] * (labels.ndim - 1))
-    return torch.where(real, labels[nodes], -1)
-
-
-def is_known(labels: Tensor) -> Tensor:
-    return (labels if labels.ndim == 1 else labels[:, 0]) >= 0

@@ -12,14 +12,18 @@ from gtrain.arrays import Array
 from gtrain.errors import InputError, unknown
 from gtrain.graph import pyg
 from gtrain.graph.build.arrays import to_numpy
+from gtrain.graph.examples import Examples
 from gtrain.kernels.jit import NO_VALUES, kernel
 from gtrain.kernels.rows import Rows
+from gtrain.labels import kind_of
 from gtrain.memory import spill
 from gtrain.memory.chunks import accumulate, kept
 
 
 @dataclass(frozen=True, eq=False)
 class NodeType:
+    """The nodes of one type, with their features and ids."""
+
     name: str
     count: int
     features: Rows | None = None
@@ -29,6 +33,8 @@ class NodeType:
 
 @dataclass(frozen=True)
 class Relation:
+    """A named kind of edge from one node type to another. Stores hold these fields by name."""
+
     name: str
     src: int  # positions in Graph.node_types
     dst: int
@@ -86,20 +92,16 @@ class Graph:
         return self.edge_relations is not None or self.edge_weights is not None
 
     @cached_property
-    def labelled(self) -> Array:
-        """For each target node, whether its label is known."""
-        return (self.labels[:, 0] if self.multi_label else self.labels) >= 0
+    def examples(self) -> Examples:
+        return Examples(kind_of(self.labels, self.classes), self.labels, self.splits, self.trained_outputs)
 
-    @cached_property
+    @property
+    def labelled(self) -> Array:
+        return self.examples.labelled
+
+    @property
     def num_outputs(self) -> int:
-        """How many of the first `classes` have logits. A class that only test nodes have comes after them."""
-        if self.trained_outputs is not None:
-            return self.trained_outputs
-        if self.multi_label:
-            return len(self.classes)
-        outside_test = np.ones(len(self.labels), bool)
-        outside_test[self.splits["test"]] = False
-        return int(self.labels.max(initial=-1, where=outside_test)) + 1
+        return self.examples.num_outputs
 
     @cached_property
     def type_starts(self) -> Array:

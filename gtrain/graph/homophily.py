@@ -11,6 +11,8 @@ from gtrain.memory import spill
 
 
 class Homophily(NamedTuple):
+    """The share of edges whose two ends have the same class."""
+
     edges: int  # that it is measured on
     share: float
     adjusted: float | None  # 0 by chance (Platonov et al. 2023); None where all ends have one class
@@ -18,12 +20,12 @@ class Homophily(NamedTuple):
 
 def homophily(graph: Graph, among: Array | None = None) -> Homophily | None:
     """Measure the edges between the labelled nodes `among` these, or all. No other label is read."""
-    if graph.multi_label:
+    if (classes := graph.examples.kind.class_numbers(graph.labels)) is None:
         return None
     labels, ends = spill.zeros(graph.num_nodes, np.int32), np.zeros(len(graph.classes), np.int64)
     labels[:] = -1
     nodes = slice(graph.target.count) if among is None else among
-    labels[nodes] = graph.labels[nodes]
+    labels[nodes] = classes[nodes]
     alike = _count(graph.indptr, graph.indices, labels, ends)
     if not (edges := int(ends.sum()) // 2):
         return None

@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gtrain.arrays import Array
 from gtrain.graph.batch import Batch, Inputs, TypeInputs
 from gtrain.graph.feature_cache import FeatureCache
 from gtrain.graph.graph import Graph
@@ -20,7 +18,6 @@ from gtrain.memory import resident, transfer
 from gtrain.memory.transfer import as_tensor
 
 CPU = torch.device("cpu")
-_training_labels: WeakKeyDictionary[Graph, Array] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,26 +112,14 @@ def targets(batch: Batch | TensorBatch, device: torch.device) -> tuple[Tensor, T
     return transfer.send(rows, device), transfer.send(batch.labels[rows], device), weights
 
 
-def labels_of(graph: Graph, nodes: Array) -> Array:
-    """Return the graph's labels with -1 for all but `nodes`, so that no other label reaches a device."""
-    labels = np.full_like(graph.labels, -1)
-    labels[nodes] = graph.labels[nodes]
-    return labels
-
-
-def training_labels(graph: Graph) -> Array:
-    if graph not in _training_labels:
-        _training_labels[graph] = labels_of(graph, graph.splits["train"])
-    return _training_labels[graph]
-
-
 def shown_labels(inputs: Inputs) -> Tensor | None:
-    """Return the labels of the target type's members: -1 unless it is a training label, and not hidden."""
+    """Return the labels of the target type's members, with those that may not be shown unknown."""
     if not inputs.types or inputs.types[0].node_type:
         return None
-    members, labels = inputs.types[0].members, training_labels(inputs.graph)[inputs.types[0].members]
-    if inputs.hidden is not None:
-        labels[np.isin(members, inputs.hidden, kind="table")] = -1
+    examples, members = inputs.graph.examples, inputs.types[0].members
+    labels = np.full((len(members), *examples.labels.shape[1:]), examples.kind.unknown, examples.labels.dtype)
+    places = examples.shown(members, inputs.hidden)
+    labels[places] = examples.labels[members[places]]
     return as_tensor(labels)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
-from gtrain.inference.metrics import ValidationScores, node_losses
+from gtrain.inference.metrics import ValidationScores
 from gtrain.kernels.ops import linear
 from gtrain.kernels.rows import Rows
 from gtrain.memory import buffers, resident, tables
@@ -138,7 +138,7 @@ def _rounds(model: _Classifier, graph: Graph, rng: np.random.Generator) -> Itera
     train, lr = graph.splits["train"], _LINEAR_LR if len(model.weights) == 2 else _MLP_LR
     weights = [weight.requires_grad_() for weight in model.weights]
     # A prior of fixed strength: the more labels, the less it counts.
-    decay = _PRIOR / (len(train) * (graph.num_outputs if graph.multi_label else 1))
+    decay = _PRIOR / (len(train) * graph.examples.kind.loss_terms(graph.num_outputs))
     optimiser = torch.optim.Adam(weights, weight_decay=decay, fused=True)
     size = model.batch_size
     for done in range(_ROUNDS):
@@ -146,6 +146,7 @@ def _rounds(model: _Classifier, graph: Graph, rng: np.random.Generator) -> Itera
         for _ in range(_STEPS_OF_A_ROUND):
             batch = train if len(train) <= size else rng.choice(train, size)
             optimiser.zero_grad()
-            node_losses(model(batch), send(graph.labels[batch], model.device)).mean().backward()
+            labels = send(graph.labels[batch], model.device)
+            graph.examples.kind.losses(model(batch), labels).mean().backward()
             optimiser.step()
         yield

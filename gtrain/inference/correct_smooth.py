@@ -10,7 +10,7 @@ from torch import Tensor
 from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
 from gtrain.inference.metrics import ValidationScores
-from gtrain.inference.spreading import TINY, LabelPropagation, as_logits, training_labels, with_mass
+from gtrain.inference.spreading import LabelPropagation, training_rows
 from gtrain.memory import tables
 from gtrain.memory.transfer import send
 
@@ -92,25 +92,21 @@ def _candidates(
 
 
 def _as_logits(graph: Graph, spread: Tensor, own: Tensor) -> Tensor:
-    return tables.mapped(partial(as_logits, trace=_TRACE, multi_label=graph.multi_label), spread, own)
-
-
-def _shares(graph: Graph, logits: Tensor) -> Tensor:
-    return (with_mass(logits.sigmoid()) if graph.multi_label else logits.softmax(dim=1)).clamp_min_(TINY)
+    return tables.mapped(partial(graph.examples.kind.to_logits, trace=_TRACE), spread, own)
 
 
 def _guesses(graph: Graph, logits: Tensor) -> Tensor:
     """Return the target nodes' probabilities, with the training labels put in."""
-    guesses, train = tables.mapped(partial(_shares, graph), logits), graph.splits["train"]
-    labels = training_labels(graph, logits.shape[1], logits.device)
+    guesses, train = tables.mapped(graph.examples.kind.to_rows, logits), graph.splits["train"]
+    labels = training_rows(graph, logits.shape[1], logits.device)
     return guesses.index_copy_(0, send(train, logits.device).long(), labels)
 
 
 def _errors(graph: Graph, logits: Tensor) -> Tensor:
     """Return each training node's label less its probabilities."""
-    errors, train = training_labels(graph, logits.shape[1], logits.device), graph.splits["train"]
+    errors, train = training_rows(graph, logits.shape[1], logits.device), graph.splits["train"]
     for span in tables.spans(errors):
-        errors[span] -= _shares(graph, tables.rows_at(logits, train[span]))
+        errors[span] -= graph.examples.kind.to_rows(tables.rows_at(logits, train[span]))
     return errors
 
 

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from gtrain.arrays import Array
 from gtrain.graph.device_graph import DeviceGraph
-from gtrain.graph.tensor_batch import training_labels
 from gtrain.graph.tensor_block import TensorBlock
 from gtrain.inference.blocks import running_edges
 from gtrain.inference.sources import Encoded
@@ -57,7 +56,7 @@ class DevicePass:
     def _encoder(self, hidden: Array | None) -> Reader:
         device, labels = self.graph.device, None
         if self.model.config.label_inputs:
-            labels = resident.forced_copy(training_labels(self.graph.graph), device)
+            labels = resident.forced_copy(self.graph.graph.examples.training_labels, device)
             labels = labels if hidden is None else labels.index_fill(0, send(hidden, device).long(), -1)
         return lambda nodes: self.model.encoder(self.graph.inputs(nodes, labels, exact), device)
 

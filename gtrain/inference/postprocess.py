@@ -8,7 +8,6 @@ from torch import Tensor
 
 from gtrain.graph.graph import Graph
 from gtrain.inference import correct_smooth
-from gtrain.inference.calibration import fit_temperature
 from gtrain.inference.correct_smooth import CorrectAndSmooth
 from gtrain.inference.propagation import PropagationBaseline
 from gtrain.inference.spreading import LabelPropagation
@@ -17,7 +16,10 @@ from gtrain.memory import tables
 
 @dataclass(frozen=True)
 class Postprocessing:
-    """Training nodes keep the network's answers, since smoothing shows each its own label."""
+    """Correct and Smooth, and then a temperature. Runs store these fields by name.
+
+    Training nodes keep the network's answers, since smoothing shows each its own label.
+    """
 
     correct_and_smooth: CorrectAndSmooth | None = None
     temperature: float = 1.0
@@ -50,7 +52,7 @@ def fit_postprocessing(
         return Postprocessing(), logits
 
     def temperature(rows: Tensor) -> float:
-        return fit_temperature(rows, graph.labels[val]) if calibrate else 1.0
+        return graph.examples.kind.fit_temperature(rows, graph.labels[val]) if calibrate else 1.0
 
     own = temperature(of_network := tables.taken(logits, val))
     postprocessing, smoothed = Postprocessing(None, own, own), logits

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gtrain.arrays import Array
 from gtrain.inference.metrics import ValidationScores
-from gtrain.inference.spreading import LabelPropagation, as_logits, training_labels
+from gtrain.inference.spreading import LabelPropagation, training_rows
 from gtrain.memory import tables
 
 _ALPHAS, _ALPHA_WITHOUT_VALIDATION, _MOST_STEPS = (0.5, 0.8, 0.9, 0.97), 0.9, 20
@@ -60,16 +60,16 @@ class PropagationBaseline:
 
     def _labels(self) -> Tensor:
         graph = self.spreader.graph
-        return training_labels(graph, graph.num_outputs, self.spreader.device)
+        return training_rows(graph, graph.num_outputs, self.spreader.device)
 
     @cached_property
     def _prior(self) -> Tensor:
         graph, mean = self.spreader.graph, self._labels().mean(dim=0, keepdim=True)
-        return as_logits(mean, mean.new_zeros(graph.num_outputs), _TRACE, graph.multi_label)
+        return graph.examples.kind.to_logits(mean, mean.new_zeros(graph.num_outputs), _TRACE)
 
     def _as_logits(self, spread: Tensor) -> Tensor:
-        multi_label = self.spreader.graph.multi_label
-        return tables.mapped(lambda rows: as_logits(rows, self._prior, _TRACE, multi_label), spread)
+        kind = self.spreader.graph.examples.kind
+        return tables.mapped(lambda rows: kind.to_logits(rows, self._prior, _TRACE), spread)
 
 
 def _share_reached(spread: Tensor) -> float:

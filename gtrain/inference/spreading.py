@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
@@ -15,7 +14,6 @@ from gtrain.kernels import backend
 from gtrain.memory import resident, tables
 from gtrain.memory.transfer import is_remote, send
 
-TINY = 1e-20  # stands for a share of zero: it has a logarithm, and its products are not subnormal
 _TABLES, _VALIDATION_TABLES = 8, 20  # held at one time
 _FEW_ROWS = 0.25  # of all: gathering them at each step costs less than summing whole tables
 
@@ -105,32 +103,11 @@ def _has_room(graph: Graph, device: torch.device) -> bool:
     return resident.fits(to_copy + 4 * (graph.num_edges + rows * (graph.num_outputs + 1)), device)
 
 
-def training_labels(graph: Graph, classes: int, device: torch.device) -> Tensor:
+def training_rows(graph: Graph, outputs: int, device: torch.device) -> Tensor:
     """Return a row to spread for each training node: its label."""
-    train = graph.splits["train"]
-    table = tables.zeros(len(train), classes + graph.multi_label, device)
+    kind, train = graph.examples.kind, graph.splits["train"]
+    table = tables.zeros(len(train), kind.row_width(outputs), device)
     for span in tables.spans(table):
-        labels = send(graph.labels[train[span]], device)
-        if graph.multi_label:
-            table[span] = with_mass(labels.float())
-        else:
-            table[span].scatter_(1, labels[:, None], 1.0)
+        columns, values = kind.row_entries(send(graph.labels[train[span]], device))
+        table[span].scatter_(1, columns, values.float())
     return table
-
-
-def with_mass(shares: Tensor) -> Tensor:
-    """Add a column of ones. Several labels do not sum to 1, so this tells how much has reached a node."""
-    return functional.pad(shares, (0, 1), value=1.0)
-
-
-def as_logits(spread: Tensor, floor: Tensor, trace: float, multi_label: bool) -> Tensor:
-    """Return logits for spread rows. No share falls below `trace` times what the logits `floor` give."""
-    if not multi_label:
-        shares = spread / spread.sum(dim=1, keepdim=True).clamp_min(TINY)
-        return torch.maximum(shares, trace * floor.softmax(dim=-1) + TINY).log_()
-    mass = spread[:, -1:].clamp_min(0)
-    with_label, without = spread[:, :-1] / (mass + TINY), (mass - spread[:, :-1]) / (mass + TINY)
-    return (
-        torch.maximum(with_label, trace * floor.sigmoid() + TINY).log_()
-        - torch.maximum(without, trace * (-floor).sigmoid() + TINY).log_()
-    )

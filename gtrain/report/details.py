@@ -8,47 +8,59 @@ from torch import Tensor
 
 from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
-from gtrain.inference.calibration import reliability
-from gtrain.inference.counts import is_right
-from gtrain.inference.metrics import confidence, decide
 from gtrain.memory import tables
 
 _MATRIX_CLASSES = 50
 _MISTAKES = 10
+_CONFIDENCE_BINS = 10
 
 
 def report_details(graph: Graph, nodes: Array, logits: Tensor) -> dict[str, Any]:
     """Describe the graph, and the answers of the labelled `nodes` among all `logits`, in a bounded size."""
+    kind = graph.examples.kind
     details: dict[str, Any] = {
         "graph": {
             "nodes": graph.num_nodes,
             "edges": graph.num_edges,
             "node_types": len(graph.node_types),
             "relations": sum(not relation.reverse for relation in graph.relations),
-            "classes": len(graph.classes),
-            "multi_label": graph.multi_label,
+            **kind.summary(),
             "splits": {name: len(members) for name, members in graph.splits.items()},
         }
     }
     if not len(nodes):
         return details
-    parts = (_answers(graph, nodes[span], logits) for span in tables.spans(logits, len(nodes)))
-    answers, sure, right = map(np.concatenate, zip(*parts, strict=True))
+    parts = []
+    for span in tables.spans(logits, len(nodes)):
+        rows = tables.rows_at(logits, nodes[span])
+        answers = kind.decide(rows).cpu().numpy()
+        right = kind.is_right(answers, graph.labels[nodes[span]])
+        parts.append((right, kind.confidence(rows).cpu().numpy(), kind.class_numbers(answers)))
+    rights, confidences, classes = zip(*parts, strict=True)
+    right = np.concatenate(rights)
     details["degrees"] = _by_degree(graph.indptr[nodes + 1] - graph.indptr[nodes], right)
-    details["confidence"] = reliability(sure, right)
-    if not graph.multi_label:
-        labels = graph.labels[nodes]
+    details["confidence"] = _by_confidence(np.concatenate(confidences), right)
+    if (labels := kind.class_numbers(graph.labels)) is not None:
+        labels, answers = labels[nodes], np.concatenate(classes)
         details["confusion"] = _confusion(labels, answers, graph.classes)
         details["mistakes"] = _mistakes(labels, answers, graph.classes)
     return details
 
 
-def _answers(graph: Graph, nodes: Array, logits: Tensor) -> tuple[Array, Array, Array]:
-    """Return each node's class (none for several labels), its confidence, and whether its answer is right."""
-    rows, several = tables.rows_at(logits, nodes), graph.multi_label
-    answers = decide(rows, several).cpu().numpy()
-    right = is_right(graph.labels[nodes], answers)
-    return answers[:, :0] if several else answers, confidence(rows, several).cpu().numpy(), right
+def _by_confidence(confidence: Array, right: Array) -> list[dict[str, float]]:
+    """Return the mean confidence and the right answers in each tenth of confidence that has nodes."""
+    confidence = confidence.astype(np.float64)
+    bins = np.minimum(confidence * _CONFIDENCE_BINS, _CONFIDENCE_BINS - 1).astype(np.int8)
+    return [
+        {
+            "least": number / _CONFIDENCE_BINS,
+            "most": (number + 1) / _CONFIDENCE_BINS,
+            "nodes": int((within := bins == number).sum()),
+            "confidence": float(confidence[within].mean()),
+            "right": int(right[within].sum()),
+        }
+        for number in np.unique(bins).tolist()
+    ]
 
 
 def _by_degree(degrees: Array, right: Array) -> list[dict[str, int]]:

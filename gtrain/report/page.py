@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any
 from xml.etree.ElementTree import Element
 
+from gtrain.labels import kind_in
 from gtrain.report import charts
 from gtrain.report.markup import Content, bar, beside, page, shortened, table, tag
 from gtrain.report.score_rows import main_group, score_rows, score_titles, smoothed
@@ -50,12 +51,11 @@ def _summary(facts: RunFacts) -> Element:
     graph = facts.details["graph"]
     types = f" of {graph['node_types']:,} types" if graph["node_types"] > 1 else ""
     relations = f" of {graph['relations']:,} relations" if graph["relations"] > 1 else ""
-    several = ", several a node" if graph["multi_label"] else ""
     splits = ", ".join(f"{count:,} {name}" for name, count in graph["splits"].items())
     return tag(
         "p",
         f"{graph['nodes']:,} nodes{types}, {graph['edges']:,} directed edges{relations}, "
-        f"{graph['classes']:,} classes{several}. Labelled nodes: {splits}.",
+        f"{graph['classes']:,} {kind_in(graph).noun}. Labelled nodes: {splits}.",
     )
 
 
@@ -70,18 +70,10 @@ def _scores(facts: RunFacts) -> Iterator[Element]:
         rows.append([tag(kind, cell, class_=style) for cell in cells])
     yield table(["", "nodes", *titles.values()], rows)
     commonest = _name(facts.metrics["majority"]["prediction"])
-    meaning = (
-        "Accuracy counts the nodes whose labels are all right; balanced accuracy is averaged over labels."
-        if facts.details["graph"]["multi_label"]
-        else "Balanced accuracy is the mean of the classes' recalls."
-    )
-    notes = [_SMOOTHED] * smoothed(facts.metrics) + [
-        _BASELINES[key] for key in facts.metrics.get("baselines", ())
-    ]
-    yield tag(
-        "p",
-        " ".join([*notes, f"Majority always gives the commonest training answer, {commonest!r}.", meaning]),
-    )
+    notes = [_SMOOTHED] if smoothed(facts.metrics) else []
+    notes += [_BASELINES[key] for key in facts.metrics.get("baselines", ())]
+    notes.append(f"Majority always gives the commonest training answer, {commonest!r}.")
+    yield tag("p", " ".join([*notes, kind_in(facts.details["graph"]).scores_note]))
 
 
 def _curves(facts: RunFacts) -> Iterator[Element]:
@@ -102,7 +94,7 @@ def _curves(facts: RunFacts) -> Iterator[Element]:
 def _confusion(facts: RunFacts) -> Iterator[Element]:
     if facts.group is None:
         return
-    if facts.details["graph"]["multi_label"]:
+    if "confusion" not in facts.details:
         yield from _confusion_by_label(facts, facts.group)
         return
     confusion, mistakes = facts.details["confusion"], facts.details["mistakes"]

@@ -20,7 +20,7 @@ from gtrain.graph.graph import Graph
 from gtrain.inference import baselines
 from gtrain.inference.batched import loader_pass
 from gtrain.inference.layerwise import layerwise_inference
-from gtrain.inference.metrics import ValidationScores, check_finite, evaluate, majority, score_groups
+from gtrain.inference.metrics import ValidationScores, check_finite, evaluate, score_groups
 from gtrain.inference.postprocess import fit_postprocessing
 from gtrain.inference.propagation import PropagationBaseline
 from gtrain.inference.spreading import LabelPropagation
@@ -76,7 +76,7 @@ def _conclude(
             postprocessing, logits = fit_postprocessing(
                 propagation, own, smooth=steps.correct_and_smooth, calibrate=steps.calibrate
             )
-        metrics = score_groups(graph, _rows_of(held_out, logits), majority(graph))
+        metrics = score_groups(graph, _rows_of(held_out, logits), graph.examples.majority)
         metrics["network"] = {
             name: evaluate(graph, *group).scores() for name, group in _rows_of(held_out, own).items()
         }

@@ -5,7 +5,7 @@ import logging
 import mmap
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from gtrain.errors import InputError
 from gtrain.files import replacing, writing
 from gtrain.graph.graph import Graph
 from gtrain.graph.ids import Ids
-from gtrain.inference.metrics import check_finite, confidence, decide
+from gtrain.inference.metrics import check_finite
 from gtrain.memory import limit, scratch, tables
 from gtrain.memory.chunks import pieces
 
@@ -42,20 +42,17 @@ def prediction_table(
 ) -> pa.Table:
     """Return a row for each of `nodes`. Several labels are joined by `|`."""
     check_finite(logits)
-    multi_label, names = graph.multi_label, graph.classes[: logits.shape[1]]
     ids, splits = None if graph.target.ids is None else Ids.of(graph.target.ids), _split_numbers(graph)
 
     def part(span: slice) -> pa.Table:
-        some, rows = nodes[span], logits[span]
+        some = nodes[span]
+        answers, shares = graph.examples.kind.columns(logits[span], probabilities)
         columns = {
             "id": (Ids(pa.array(some)) if ids is None else ids.take(some)).arrow,
-            "prediction": _named(decide(rows, multi_label).numpy(), names),
-            "confidence": confidence(rows, multi_label).numpy(),
+            **answers,
             "split": pa.array(["", *graph.splits], pa.large_string()).take(splits[some]),
+            **shares,
         }
-        if probabilities:
-            shares = rows.sigmoid() if multi_label else rows.softmax(dim=1)
-            columns |= {f"p_{name}": column for name, column in zip(names, shares.numpy().T, strict=True)}
         if embeddings is not None:
             columns |= {f"embedding_{k}": column for k, column in enumerate(embeddings[span].numpy().T)}
         return pa.table(columns)
@@ -79,15 +76,6 @@ def _joined(parts: Iterator[pa.Table], rows: int) -> pa.Table:
         file.flush()
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return pa.ipc.open_stream(pa.py_buffer(mapped)).read_all()
-
-
-def _named(answers: Array, names: Sequence[str]) -> Any:
-    texts = pa.array(names, pa.large_string())
-    if answers.ndim == 1:
-        return texts.take(answers)
-    starts = np.concatenate([[0], np.cumsum(np.count_nonzero(answers, axis=1))])
-    lists = pa.LargeListArray.from_arrays(starts, texts.take(np.nonzero(answers)[1]))
-    return pc.binary_join(lists, pa.scalar("|", pa.large_string()))
 
 
 def _split_numbers(graph: Graph) -> Array:

@@ -37,7 +37,7 @@ _EDGES_OF_THE_SAME_GRAPH = 0.6  # the share of the run's edges that data with th
 class Restored:
     graph: Graph  # with the data's own labels, which are for scoring only
     predictor: Predictor
-    commonest: list[int]
+    commonest: Array
     fallbacks: dict[str, int]  # what the model has not met, and how often
 
 
@@ -73,7 +73,7 @@ def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | Non
     predictor = Predictor(
         model, known, folds, postprocessing, int(config.inference.chunk_bytes), config.backend
     )
-    return Restored(graph, predictor, seen.commonest.tolist(), fallbacks)
+    return Restored(graph, predictor, seen.commonest, fallbacks)
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
@@ -101,7 +101,7 @@ def _are_the_same(seen: TrainingSplit, schema: Schema, graph: Graph, rows: list[
                 "taken for the same nodes. If they are not, give --new-nodes (same_nodes=False)."
             )
         return True
-    marks = len(seen.landmarks)
+    marks = len(seen.sample_edges)
     if sum(kept) >= _EDGES_OF_THE_SAME_GRAPH * marks if marks else trained.count == graph.target.count:
         return True
     log.warning(

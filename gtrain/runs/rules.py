@@ -27,6 +27,8 @@ _FEW_TO_VALIDATE, _FEW_RARE = 100, 10
 
 @dataclass(frozen=True)
 class Rule:
+    """Defaults for some keys, and the trait of the graph that calls for them."""
+
     reason: str
     settings: dict[str, Any]
 
@@ -145,11 +147,11 @@ def _architecture(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
 
 
 def _score(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
-    graph, val = traits.graph, traits.graph.splits["val"]
+    kind, val = traits.graph.examples.kind, traits.graph.splits["val"]
     if asked.train.evaluate is not None or asked.train.monitor_mode is not None:
         return
-    if graph.multi_label:
-        yield Rule("several labels a node", {"train.monitor": "micro_f1"})
+    if kind.monitor is not None:
+        yield Rule(kind.description, {"train.monitor": kind.monitor})
     elif asked.train.class_weights is not None:  # an unweighted score would undo them
         yield Rule("class weights", {"train.monitor": "balanced_accuracy"})
     elif (share := traits.majority_share) >= _VERY_SKEWED:

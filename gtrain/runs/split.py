@@ -13,15 +13,18 @@ from gtrain.arrays import Array
 from gtrain.files import replacing
 from gtrain.graph.build.splits import SPLITS
 from gtrain.graph.graph import Graph
-from gtrain.inference.metrics import majority
 from gtrain.models import label_inputs
 
-_LANDMARKS = 200
+_SAMPLE_EDGES = 200
+_ON_DISK = {"sample_edges": "landmarks"}  # fields that the file knows by another name
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingSplit:
-    """Nodes have their numbers in the training graph; `places` says where each is in another, or -1."""
+    """What a run keeps of its examples, with nodes numbered as in the training graph.
+
+    In the methods, `places` has each of those nodes' number in another graph, or -1.
+    """
 
     train: Array
     val: Array
@@ -29,7 +32,7 @@ class TrainingSplit:
     labels: Array  # of the training nodes only
     folds: Array  # for each training node, the pass that hides its label
     commonest: Array  # the majority baseline's answer
-    landmarks: Array  # a few edges as (source, destination), to know the graph again by
+    sample_edges: Array  # a few edges as (source, destination), to know the graph again by
 
     @classmethod
     def of(cls, graph: Graph) -> "TrainingSplit":
@@ -37,11 +40,12 @@ class TrainingSplit:
         folds = np.zeros(len(train), np.int8)
         for number, (members, _) in enumerate(label_inputs.folds(graph, train)):
             folds[members] = number
-        commonest = np.array(majority(graph), np.int64)
-        return cls(train, val, test, graph.labels[train], folds, commonest, _landmarks(graph))
+        return cls(
+            train, val, test, graph.labels[train], folds, graph.examples.majority, _sample_edges(graph)
+        )
 
     def save(self, path: Path) -> None:
-        arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
+        arrays = {_ON_DISK.get(name, name): np.ascontiguousarray(array) for name, array in vars(self).items()}
         with replacing(path) as aside:
             aside.write_bytes(save(arrays, {"crc32": _checksum(arrays)}))
 
@@ -52,11 +56,12 @@ class TrainingSplit:
             metadata = file.metadata()  # a run of format 1 has none
         if metadata and metadata.get("crc32") != _checksum(arrays):
             raise ValueError("its checksum is wrong")
-        return cls(**arrays)
+        names = {stored: name for name, stored in _ON_DISK.items()}
+        return cls(**{names.get(name, name): array for name, array in arrays.items()})
 
     def edges_kept(self, graph: Graph, places: Array) -> list[bool]:
-        """Tell for each landmark between nodes of `graph` whether it is still an edge."""
-        ends = places[self.landmarks]
+        """Tell for each sample edge between nodes of `graph` whether it is still an edge."""
+        ends = places[self.sample_edges]
         found = ends[(ends >= 0).all(axis=1)]
         return [src in graph.indices[graph.indptr[dst] : graph.indptr[dst + 1]] for src, dst in found]
 
@@ -64,7 +69,8 @@ class TrainingSplit:
         """Return `graph` with this split and no labels but these, and each target node's fold or -1."""
         moved = {name: places[getattr(self, name)] for name in SPLITS}
         train, found = moved["train"], moved["train"] >= 0
-        labels, folds = np.full_like(graph.labels, -1), np.full(graph.target.count, -1, np.int8)
+        labels = np.full_like(graph.labels, graph.examples.kind.unknown)
+        folds = np.full(graph.target.count, -1, np.int8)
         labels[train[found]], folds[train[found]] = self.labels[found], self.folds[found]
         splits = {name: np.sort(nodes[nodes >= 0]) for name, nodes in moved.items()}
         return replace(graph, labels=labels, splits=splits), folds
@@ -78,7 +84,9 @@ def _checksum(arrays: Mapping[str, Array]) -> str:
     return f"{crc:08x}"
 
 
-def _landmarks(graph: Graph) -> Array:
-    edges = np.random.default_rng(0).choice(graph.num_edges, min(_LANDMARKS, graph.num_edges), replace=False)
+def _sample_edges(graph: Graph) -> Array:
+    edges = np.random.default_rng(0).choice(
+        graph.num_edges, min(_SAMPLE_EDGES, graph.num_edges), replace=False
+    )
     ends = np.column_stack([graph.indices[edges], np.searchsorted(graph.indptr, edges, side="right") - 1])
     return ends[ends[:, 0] != ends[:, 1]]

@@ -17,6 +17,8 @@ _LEAST_WORDS, _DENSEST = 8, 0.2
 
 @dataclass(frozen=True, eq=False)
 class Traits:
+    """Figures of a graph, each worked out when a rule first asks for it."""
+
     graph: Graph
 
     @property
@@ -26,8 +28,7 @@ class Traits:
     @cached_property
     def class_counts(self) -> Array:
         """Training nodes of each class that has any."""
-        labels = self.graph.labels[self.train]
-        counts = labels.sum(axis=0) if self.graph.multi_label else np.bincount(labels)
+        counts = self.graph.examples.kind.class_counts(self.graph.labels[self.train])
         return counts[counts > 0]
 
     @property

@@ -17,7 +17,7 @@ from gtrain.dataloaders.sampler import Sampler
 from gtrain.graph.batch import Batch
 from gtrain.graph.device_graph import DeviceGraph
 from gtrain.graph.feature_cache import FeatureCache
-from gtrain.graph.tensor_batch import TensorBatch, shown_labels, training_labels
+from gtrain.graph.tensor_batch import TensorBatch, shown_labels
 from gtrain.kernels import backend, capture
 from gtrain.memory import limit, resident, transfer
 from gtrain.models.label_inputs import hide_on_device
@@ -61,7 +61,9 @@ def training_source(
     changes_structure = config.edge_dropout or config.feature_masking
     if graph is not None and not eager and not changes_structure and runs_on_device(sampler, task):
         shown = (
-            resident.forced_copy(training_labels(task.graph), device) if model.config.label_inputs else None
+            resident.forced_copy(task.graph.examples.training_labels, device)
+            if model.config.label_inputs
+            else None
         )
         on_device = DeviceSampler(
             graph,

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from gtrain.graph.batch import Batch
 from gtrain.graph.tensor_batch import TensorBatch, targets
-from gtrain.inference.metrics import decide
 from gtrain.kernels.cuda import KernelError
 from gtrain.memory import buffers, transfer
 from gtrain.training.batch_budget import Budget
@@ -70,7 +69,8 @@ class TrainStep:
         if self._state.config.debug and not math.isfinite(value := loss.item()):
             raise FloatingPointError(f"The loss is {value}.")
         self._state.optimisation.backward(loss / divisor)
-        right = (decide(logits, batch.graph.multi_label) == labels).reshape(len(labels), -1).all(dim=1)
+        kind = batch.graph.examples.kind
+        right = kind.is_right(kind.decide(logits), labels)
         right = right if weights is None else right & (weights > 0)
         return torch.stack([loss.detach().double(), right.sum().double()])
 

@@ -65,11 +65,8 @@ class Validation:
                     "has no labelled node" if self.active else "is scored at validations, and there are none"
                 )
                 raise InputError(f"The watched set {name!r} {lack}. Leave it out.")
-        if config.monitor == "roc_auc" and not self._own and not graph.multi_label and graph.num_outputs != 2:
-            raise InputError(
-                f"train.monitor=roc_auc needs two classes, and there are {graph.num_outputs}. "
-                "Try balanced_accuracy."
-            )
+        if not self._own:
+            graph.examples.kind.check_monitor(config.monitor, graph.num_outputs)
 
     @contextmanager
     def feeding(self) -> Iterator[None]:

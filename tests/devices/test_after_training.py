@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from gtrain.inference.baselines import features_only
-from gtrain.inference.calibration import fit_temperature
 from gtrain.inference.correct_smooth import CorrectAndSmooth
 from gtrain.inference.metrics import ValidationScores, evaluate
 from gtrain.inference.postprocess import Postprocessing, fit_postprocessing
@@ -48,7 +47,7 @@ def test_no_iteration_waits_for_the_device(monkeypatch):
         Postprocessing(CorrectAndSmooth(0.9, 1.0, 0.5)).apply(LabelPropagation(graph, META), logits)
         features_only(graph, val, judge(graph).sample(0), META)
         assert rules.waits == []
-        fit_temperature(tables.taken(logits, val), graph.labels[val])
+        graph.examples.kind.fit_temperature(tables.taken(logits, val), graph.labels[val])
         assert len(rules.waits) == 1
 
 

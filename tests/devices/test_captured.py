@@ -87,7 +87,7 @@ def test_a_failed_capture_is_told_and_the_run_goes_on(device, request, monkeypat
         request.getfixturevalue("graphs")
     expected = run("gcn plain")
     monkeypatch.setattr(
-        "gtrain.training.step.decide", lambda logits, _: logits.argmax(1) + 0 * int(logits[0, 0])
+        "gtrain.labels.single.SingleLabel.decide", lambda _, logits: logits.argmax(1) + 0 * int(logits[0, 0])
     )
     assert_same(run("gcn plain", device=device, backend="torch"), expected)
     assert "The step could not be captured" in caplog.text

@@ -9,8 +9,7 @@ from gtrain.dataloaders import Loader, NeighborSampler
 from gtrain.dataloaders.device.hops import runs_on_device
 from gtrain.dataloaders.device.sampling import DeviceSampler
 from gtrain.dataloaders.feed import BatchSource
-from gtrain.graph.device_graph import DeviceGraph, is_known
-from gtrain.graph.tensor_batch import training_labels
+from gtrain.graph.device_graph import DeviceGraph
 from gtrain.kernels import backend
 from gtrain.models.label_inputs import hide_for_training, hide_on_device
 from gtrain.models.registry import LAYERS
@@ -35,7 +34,7 @@ def both_sides(graph, sampler, device, padded, hops=2, numbers=True, hides=False
     loader = Loader(graph, sampler, seed=5)
     resolved, task = loader.task(hops, True)
     assert runs_on_device(resolved, task)
-    labels = {"shown": torch.from_numpy(training_labels(graph)).to(device), "finish": hide_on_device}
+    labels = {"shown": torch.from_numpy(graph.examples.training_labels).to(device), "finish": hide_on_device}
     options = {"padded": padded, "numbers_last_hop": numbers, **(labels if hides else {})}
     options["on_host"] = lambda job: job.batch()
     source = BatchSource(DeviceSampler(DeviceGraph.of(graph, device), resolved, task, hops, **options), 0)
@@ -115,7 +114,7 @@ def test_only_training_labels_are_shown_and_none_that_is_scored(request, device,
     graph, scored_at = KINDS[kind](), set()
     for batch, host in both_sides(graph, SAMPLERS[name], device, padded=True, hides=True):
         scored = set(batch.output_nodes[batch.weights > 0].tolist())
-        is_shown = is_known(batch.inputs.shown)
+        is_shown = batch.graph.examples.kind.known(batch.inputs.shown)
         shown = batch.inputs.nodes[is_shown].tolist()
         assert set(shown) == set(host.input_nodes) & set(graph.splits["train"]) - scored
         assert batch.inputs.shown[is_shown].tolist() == graph.labels[shown].tolist()

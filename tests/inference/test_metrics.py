@@ -6,7 +6,7 @@ import torch
 from sklearn import metrics as reference
 
 from gtrain import InputError, load_graph
-from gtrain.inference.metrics import evaluate, majority, score_groups
+from gtrain.inference.metrics import evaluate, score_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 
@@ -42,7 +42,7 @@ def test_scores_equal_scikit_learns(classes, seed):
     if classes == 2:
         expected["roc_auc"] = reference.roc_auc_score(y, logits[:, 1].double() - logits[:, 0].double())
     assert evaluate(graph, nodes, logits).scores() == pytest.approx(expected)
-    rows = score_groups(graph, {"test": (nodes, logits)}, [0])["per_class"]["test"]
+    rows = score_groups(graph, {"test": (nodes, logits)}, np.array([0]))["per_class"]["test"]
     assert [row["class"] for row in rows] == [str(k) for k in np.union1d(y, answers)]
     columns = [[row[key] for row in rows] for key in ("precision", "recall", "f1", "nodes")]
     np.testing.assert_allclose(columns, reference.precision_recall_fscore_support(y, answers))
@@ -69,7 +69,7 @@ def test_multi_label_scores_equal_scikit_learns(seed):
 def test_always_answering_the_majority_is_shown_for_what_it_is():
     graph = labelled_graph(["common"] * 99 + ["rare"])
     logits = torch.tensor([[1.0, 0.0]]).repeat(100, 1)
-    scores = score_groups(graph, {"test": (np.arange(100), logits)}, majority(graph))
+    scores = score_groups(graph, {"test": (np.arange(100), logits)}, graph.examples.majority)
     for shown in (scores["test"], scores["majority"]["test"]):
         assert (shown["accuracy"], shown["balanced_accuracy"]) == (0.99, 0.5)
     assert scores["test"]["roc_auc"] == 0.5
@@ -78,21 +78,21 @@ def test_always_answering_the_majority_is_shown_for_what_it_is():
 
 def test_the_majority_is_that_of_the_training_nodes():
     graph = labelled_graph(list("abb" + "aaab"), test=[3, 4, 5, 6])
-    scores = score_groups(graph, {"test": (graph.splits["test"], torch.zeros(4, 2))}, majority(graph))
+    scores = score_groups(graph, {"test": (graph.splits["test"], torch.zeros(4, 2))}, graph.examples.majority)
     assert (scores["majority"]["prediction"], scores["majority"]["test"]["accuracy"]) == ("b", 0.25)
 
 
 def test_the_multi_label_majority_is_the_commonest_set():
     sets = np.eye(11, dtype=int)[[0, 1, 2, 2, 3]] + np.eye(11, dtype=int)[[5, 5, 9, 9, 5]]
     graph = labelled_graph(sets)
-    scores = score_groups(graph, {"val": (np.arange(5), torch.zeros(5, 11))}, majority(graph))
+    scores = score_groups(graph, {"val": (np.arange(5), torch.zeros(5, 11))}, graph.examples.majority)
     assert (scores["majority"]["prediction"], scores["majority"]["val"]["accuracy"]) == ("2|9", 0.4)
 
 
 def test_a_class_beyond_the_outputs_counts_as_wrong():
     graph = labelled_graph(list("bc" + "bca"), test=[2, 3, 4])
     logits = torch.tensor([[2.0, 0], [0, 2], [2, 0]])
-    scores = score_groups(graph, {"test": (graph.splits["test"], logits)}, majority(graph))
+    scores = score_groups(graph, {"test": (graph.splits["test"], logits)}, graph.examples.majority)
     assert scores["test"]["accuracy"] == scores["test"]["balanced_accuracy"] == pytest.approx(2 / 3)
     assert scores["test"]["loss"] == pytest.approx(np.log(1 + np.exp(-2)))
     assert "roc_auc" not in scores["test"]

@@ -9,13 +9,13 @@ from torch_geometric.nn.models import CorrectAndSmooth as PygCorrectAndSmooth
 from gtrain import load_graph
 from gtrain.inference import adjacency, correct_smooth, propagation
 from gtrain.inference.baselines import features_only
-from gtrain.inference.calibration import fit_temperature
 from gtrain.inference.correct_smooth import CorrectAndSmooth
-from gtrain.inference.metrics import ValidationScores, decide
+from gtrain.inference.metrics import ValidationScores
 from gtrain.inference.postprocess import Postprocessing, fit_postprocessing
 from gtrain.inference.propagation import PropagationBaseline
 from gtrain.inference.spreading import LabelPropagation
 from gtrain.kernels import backend
+from gtrain.labels import kind_of
 from gtrain.memory import tables
 from tests.graphs import dense_relations, plain_arrays, plain_graph, typed_graph
 
@@ -124,7 +124,8 @@ def test_it_is_kept_where_it_helps_and_training_nodes_keep_the_networks_answer(m
     logits, (train, _, test) = noisy_logits(graph, 1), graph.splits.values()
     finishing, final = fit_postprocessing(propagating(graph), logits, smooth=True, calibrate=True)
     assert judge(graph, "test")(final[test]) > judge(graph, "test")(logits[test]) + 0.2
-    assert torch.equal(decide(final[train], multi_label), decide(logits[train], multi_label))
+    decide = graph.examples.kind.decide
+    assert torch.equal(decide(final[train]), decide(logits[train]))
     assert torch.equal(finishing.apply(LabelPropagation(graph), logits), final)
 
 
@@ -153,7 +154,7 @@ def test_without_validation_nodes_nothing_is_fitted():
 def test_a_known_temperature_is_found(multi_label):
     true = 2 * torch.randn(20_000, 4)
     drawn = true.sigmoid().bernoulli().char() if multi_label else true.softmax(dim=1).multinomial(1)[:, 0]
-    assert fit_temperature(3 * true, drawn.numpy()) == pytest.approx(3, rel=0.04)
+    assert kind_of(drawn, ()).fit_temperature(3 * true, drawn.numpy()) == pytest.approx(3, rel=0.04)
 
 
 def test_a_node_that_no_label_reaches_gets_the_commonest_class():
@@ -223,4 +224,6 @@ def test_the_temperature_is_the_minimum_of_torchs_smoothed_loss():
     logits[torch.arange(40), labels] += 6
     grid = torch.linspace(0.5, 8, 1500)
     losses = [torch.nn.functional.cross_entropy(logits / t, labels, label_smoothing=2 / 42) for t in grid]
-    assert fit_temperature(logits, labels.numpy()) == pytest.approx(grid[np.argmin(losses)].item(), rel=5e-3)
+    assert kind_of(labels, ()).fit_temperature(logits, labels.numpy()) == pytest.approx(
+        grid[np.argmin(losses)].item(), rel=5e-3
+    )

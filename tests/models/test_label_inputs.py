@@ -54,7 +54,7 @@ def test_no_training_node_is_scored_while_it_sees_its_label(graph):
 def test_training_scores_only_hidden_labels_and_shows_some(graph, sampler):
     batch = label_inputs.hide_for_training(next(iter(Loader(graph, sampler))))
     targets = batch.input_nodes[batch.input_nodes < graph.target.count]
-    shown = targets[np.diff(label_inputs.shown_labels(batch.inputs, targets, 4).indptr) > 0]
+    shown = targets[np.diff(label_inputs.LabelColumns(4, None).shown(batch.inputs, targets).indptr) > 0]
     scored = batch.output_nodes[batch.scored]
     assert len(shown) >= len(scored) > 0
     assert set(shown) == set(targets) & set(graph.splits["train"]) - set(scored)

@@ -16,7 +16,7 @@ from gtrain.experiments.runner.plan import Job
 from gtrain.experiments.runner.spec import spelled
 from gtrain.files import write_text
 from gtrain.graph.graph import Graph
-from gtrain.inference.metrics import Evaluation, decide
+from gtrain.inference.metrics import Evaluation
 from gtrain.models.stack import Network
 from gtrain.runs import run_files
 from gtrain.runs.restore import read_weights
@@ -71,7 +71,7 @@ class _Bench:
             raise InputError("`compare` needs validation or test nodes to score. Give some, or remove it.")
         chunk = config.inference.chunk_bytes
         self.trainer = Trainer(device=config.device, backend=config.backend, chunk_bytes=chunk)
-        self.answers = decide(self._exact().logits, graph.multi_label)
+        self.answers = graph.examples.kind.decide(self._exact().logits)
 
     def _exact(self) -> Evaluation:
         return self.trainer.full_graph_inference(self.model, self.graph, splits=[self.split])[self.split]
@@ -92,11 +92,12 @@ class _Bench:
         first, seconds = infer(), list[float]()
         while len(seconds) < _PASSES and sum(seconds) < _ENOUGH_SECONDS:
             seconds.append(infer().seconds)
-        same = decide(first.logits, self.graph.multi_label) == self.answers
+        kind = self.graph.examples.kind
+        same = kind.is_right(kind.decide(first.logits), self.answers)
         return {
             "split": self.split,
             **first.scores(),
-            "agreement": float(same.reshape(len(same), -1).all(dim=1).double().mean()),
+            "agreement": float(same.double().mean()),
             "seconds": statistics.median(seconds),
             "prepare_seconds": prepared,
         }

@@ -1,6 +1,8 @@
-"""Three counts a class, from which every score of decided answers follows."""
+"""The arithmetic of classification scores."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from gtrain.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class ClassCounts:
+    """Three counts a class, from which every score of decided answers follows."""
+
     actual: Array  # for each class, the nodes that have it
     predicted: Array  # the nodes that were given it
     hits: Array  # the nodes that have it and were given it
@@ -18,7 +22,7 @@ class ClassCounts:
 
     @classmethod
     def of(cls, labels: Array, answers: Array, width: int) -> "ClassCounts":
-        right = is_right(labels, answers)
+        right = (labels == answers).reshape(len(labels), -1).all(axis=1)
         if labels.ndim == 2:
             counts = [np.count_nonzero(marks, axis=0) for marks in (labels, answers, labels & answers)]
         else:
@@ -36,10 +40,6 @@ class ClassCounts:
         return np.flatnonzero((self.actual + self.predicted > 0) | self.multi_label)
 
     @property
-    def precision(self) -> Array:
-        return _share(self.hits, self.predicted)
-
-    @property
     def recall(self) -> Array:
         return _share(self.hits, self.actual)
 
@@ -55,6 +55,16 @@ class ClassCounts:
             "micro_f1": float(_share(2 * self.hits.sum(), self.actual.sum() + self.predicted.sum())),
         }
 
+    def per_class(self, names: Sequence[str]) -> list[dict[str, Any]]:
+        columns = {
+            "nodes": self.actual.tolist(),
+            "predicted": self.predicted.tolist(),
+            "precision": _share(self.hits, self.predicted).tolist(),
+            "recall": self.recall.tolist(),
+            "f1": self.f1.tolist(),
+        }
+        return [{"class": names[k]} | {key: row[k] for key, row in columns.items()} for k in self.present]
+
     def _balanced_accuracy(self) -> float:
         if not self.multi_label:
             return float(self.recall[self.actual > 0].mean())
@@ -63,8 +73,18 @@ class ClassCounts:
         return float(((self.recall + recall_without) / (np.sign(self.actual) + np.sign(without))).mean())
 
 
-def is_right(labels: Array, answers: Array) -> Array:
-    return (labels == answers).reshape(len(labels), -1).all(axis=1)
+def roc_auc(rankings: Iterable[tuple[Array, Array]]) -> float | None:
+    """Return the mean share of (positive, negative) pairs that the scores put in order. A tie counts half.
+
+    A ranking with only positives or only negatives is left out.
+    """
+    areas = []
+    for is_positive, scores in rankings:
+        if is_positive.any() and not is_positive.all():
+            positives, negatives = np.sort(scores[is_positive]), np.sort(scores[~is_positive])
+            below = sum(negatives.searchsorted(positives, side).sum() for side in ("left", "right"))
+            areas.append(below / (2 * len(positives) * len(negatives)))
+    return float(np.mean(areas)) if areas else None
 
 
 def _share(part: Array, whole: Array) -> Array:

@@ -1,0 +1,100 @@
+"""One class a node."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gtrain.arrays import Array
+from gtrain.errors import InputError
+from gtrain.labels.classification import TINY, Classification
+from gtrain.labels.kind import Labels
+from gtrain.memory import tables
+
+
+class SingleLabel(Classification):
+    """A label is a class's number, as int64. Its row is one-hot."""
+
+    description = "one class a node"
+    noun = "classes"
+    scores_note = "Balanced accuracy is the mean of the classes' recalls."
+
+    def known(self, labels: Labels) -> Labels:
+        return labels >= 0
+
+    def count_outputs(self, labels: Array, where: Array | bool = True) -> int:
+        return int(labels.max(initial=-1, where=where)) + 1
+
+    def class_counts(self, labels: Array) -> Array:
+        return np.bincount(labels, minlength=len(self.classes))
+
+    def class_numbers(self, labels: Array) -> Array:
+        return labels
+
+    def majority(self, labels: Array) -> Array:
+        return np.array([np.bincount(labels).argmax()], np.int64)
+
+    def summary(self) -> dict[str, Any]:
+        return {"classes": len(self.classes), "multi_label": False}
+
+    def check_monitor(self, monitor: str, outputs: int) -> None:
+        if monitor == "roc_auc" and outputs != 2:
+            raise InputError(
+                f"train.monitor=roc_auc needs two classes, and there are {outputs}. Try balanced_accuracy."
+            )
+
+    def losses(
+        self, logits: Tensor, labels: Tensor, smoothing: float = 0.0, class_weights: Tensor | None = None
+    ) -> Tensor:
+        return functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+
+    def class_weights(self, given: str | Mapping[str, float], labels: Array, own_loss: bool) -> Tensor:
+        """They average 1 over the training nodes, so that the loss keeps its scale."""
+        counts = self.class_counts(labels)
+        weights = 1 / np.maximum(counts, 1) if isinstance(given, str) else self._weights_by_name(given)
+        if not (total := weights @ counts) and len(labels):
+            raise InputError("train.class_weights gives every training node the weight 0. Raise one.")
+        return torch.tensor(weights * len(labels) / (total or 1), dtype=torch.float32)
+
+    def node_weights(self, labels: Tensor, class_weights: Tensor) -> Tensor:
+        return class_weights[labels]
+
+    def decide(self, logits: Tensor) -> Tensor:
+        return logits.argmax(dim=1)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(dim=1)
+
+    def confidence(self, logits: Tensor) -> Tensor:
+        return logits.softmax(dim=1).amax(dim=1)
+
+    def row_width(self, outputs: int) -> int:
+        return outputs
+
+    def row_entries(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        return labels.clamp(min=0)[:, None], (labels >= 0)[:, None]
+
+    def to_rows(self, logits: Tensor) -> Tensor:
+        return logits.softmax(dim=1).clamp_min_(TINY)
+
+    def to_logits(self, rows: Tensor, floor: Tensor, trace: float) -> Tensor:
+        shares = rows / rows.sum(dim=1, keepdim=True).clamp_min(TINY)
+        return torch.maximum(shares, trace * floor.softmax(dim=-1) + TINY).log_()
+
+    def _softened(self, labels: Tensor, logits: Tensor, doubt: float) -> Tensor:
+        return torch.zeros_like(logits).scatter_(1, labels[:, None], 1 - doubt) + doubt / logits.shape[1]
+
+    def _rankings(self, labels: Array, nodes: Array, logits: Tensor) -> Iterator[tuple[Array, Array]]:
+        if logits.shape[1] == 2 and (classes := labels[nodes]).max() <= 1:
+            first, second = tables.moved(logits, tables.HOST).numpy().T
+            yield classes > 0, second.astype(np.float64) - first
+
+    def _answer(self, classes: Array) -> Array:
+        return classes[0]
+
+    def _named(self, answers: Array, names: pa.Array) -> pa.Array:
+        return names.take(answers)
