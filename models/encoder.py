@@ -1,4 +1,4 @@
-"""From input nodes to the first layer's rows: features as they lie, or an encoder for each node type."""
+"""From input nodes to the first layer's rows: the features as they are, or an encoder for each node type."""
 
 import numpy as np
 import scipy.sparse
@@ -59,18 +59,18 @@ class InputEncoder(nn.Module):
             self.labels = LabelColumns(count, self._scaled(training_features(graph)))
             columns[0] += self.labels.count
         features = graph.target.features
-        as_they_lie = len(columns) == 1 and features is not None and (takes_sparse or not features.is_sparse)
-        self.width = columns[0] if as_they_lie else config.hidden
+        unmapped = len(columns) == 1 and features is not None and (takes_sparse or not features.is_sparse)
+        self.width = columns[0] if unmapped else config.hidden
         embedded = [
             kind.count if kind.features is None and config.embeds(number) else 0
             for number, kind in enumerate(graph.node_types)
         ]
-        # A small start adds no noise. Targets with no input of their own need a large one, to be told apart.
+        # Embeddings start small, to add no noise. They start large where they alone tell targets apart.
         deviation = 0.5 if features is None and not embedded[0] else 0.01
         self.types = nn.ModuleList(
             TypeEncoder(width, nodes, self.width, deviation)
             for width, nodes in zip(columns, embedded, strict=True)
-            if not as_they_lie
+            if not unmapped
         )
 
     def forward(self, inputs: Inputs | TensorInputs, device: torch.device = CPU) -> Rows:

@@ -21,7 +21,7 @@ _MEASURED_ROWS = 4096
 
 
 class LabelColumns(nn.Module):
-    """Labels to go beside the features, at a size that the features do not drown.
+    """The input columns that show labels, scaled so that the features do not drown them.
 
     Beside 128 standardised features, a label of 1 takes several times the epochs to be learned.
     """
@@ -61,7 +61,7 @@ def _typical_length(rows: Rows | None) -> float:
 
 
 def hide_for_training(batch: Batch, generator: torch.Generator | None = None) -> Batch:
-    """Hide the labels of as many output nodes as leaves half of the batch's labels; score only those."""
+    """Hide the labels of output nodes, up to half of the batch's labels, and score only those nodes."""
     is_training = batch.graph.examples.is_training
     candidates = np.flatnonzero(batch.scored & is_training(batch.output_nodes))
     room = max(1, int(_HIDDEN_SHARE * np.count_nonzero(is_training(batch.input_nodes))))

@@ -73,9 +73,9 @@ class TensorBatch:
     weights: Tensor | None  # of `rows`; 0 leaves one out
     count: int  # of scored nodes
     loss_count: float  # what it adds to the divisor of its window's loss
-    host: Batch | None = None  # that it was made from
-    on_host: Callable[[], Batch] | None = None  # for a batch of the device: samples it again, to be split
-    padded: bool = False  # to the shapes of the batches around it
+    host: Batch | None = None  # the batch that it was made from
+    on_host: Callable[[], Batch] | None = None  # samples a device's batch again on the host, to split it
+    padded: bool = False  # whether it is padded to fixed shapes, for a captured step
     shared: ClassVar[tuple[str, ...]] = ("host",)
 
     @property

@@ -18,7 +18,7 @@ from gtrain.kernels.jit import NO_VALUES, kernel
 from gtrain.memory import resident, spill, tables
 from gtrain.memory.chunks import row_pieces
 
-_USUAL_STEPS = 40  # of one matrix
+_USUAL_STEPS = 40  # multiplications by one matrix, over which reordering must pay for itself
 _WORK_OF_AN_EDGE = 16
 _ROWS_AHEAD = 6
 _COLUMNS_AT_ONCE = 12 * LANES
@@ -140,7 +140,7 @@ def _inverse_root(degrees: Tensor) -> Tensor:
 
 
 def _edge_array(graph: Graph, dtype: type) -> Array:
-    """It is read from end to end, which a disk does well, so it leaves the memory to the tables."""
+    """Return an array with a value an edge. It goes to disk early, since it is only read in order."""
     if tables.has_room(16 * graph.num_edges):
         return np.empty(graph.num_edges, dtype)
     return spill.on_disk((graph.num_edges,), dtype)

@@ -45,27 +45,26 @@ class CorrectAndSmooth:
     def _finished(
         self, spreader: LabelPropagation, logits: Tensor, guesses: Tensor, directions: dict[float, Tensor]
     ) -> Tensor:
-        """This changes `guesses`, and empties `directions` to free them."""
+        """Correct `guesses` in place, and smooth them. `directions` is emptied to free its tables."""
         if self.correction:
             guesses.add_(directions[self.correct_alpha], alpha=self.correction)
         directions.clear()
-        return _as_logits(
-            spreader.graph, spreader.spread(guesses, [self.smooth_alpha], self.steps)[0], logits
-        )
+        smoothed = spreader.spread(guesses, [self.smooth_alpha], self.steps)[0]
+        return _as_logits(spreader.graph, smoothed, logits)
 
 
 def fit(
-    spreader: LabelPropagation, logits: Tensor, judge: ValidationScores, steps: int = _STEPS
+    spreader: LabelPropagation, logits: Tensor, score: ValidationScores, steps: int = _STEPS
 ) -> tuple[CorrectAndSmooth, Tensor]:
-    """Return the settings that `judge` scores best, and what their `apply` would give."""
+    """Return the settings with the best validation `score`, and what their `apply` would give."""
     graph, steps = spreader.graph, min(steps, _STEPS)
     errors = _errors(graph, logits)
     mean_error = float(torch.linalg.vector_norm(errors, 1, dim=1).mean(dtype=torch.float64))
     directions = _directions(spreader, errors, _CORRECT_ALPHAS, steps)
     del errors
-    guesses, own = _guesses(graph, logits), tables.taken(logits, judge.nodes)
-    tried = _candidates(spreader, guesses, directions, mean_error, steps, judge.nodes)
-    best = max(tried, key=lambda pair: judge(_as_logits(graph, pair[1], own)))[0]
+    guesses, own = _guesses(graph, logits), tables.taken(logits, score.nodes)
+    tried = _candidates(spreader, guesses, directions, mean_error, steps, score.nodes)
+    best = max(tried, key=lambda pair: score(_as_logits(graph, pair[1], own)))[0]
     return best, best._finished(spreader, logits, guesses, directions)
 
 
@@ -77,7 +76,10 @@ def _candidates(
     steps: int,
     nodes: Array,
 ) -> Iterator[tuple[CorrectAndSmooth, Tensor]]:
-    """Smoothing is linear, so the guesses and the corrections are smoothed apart, and added at each scale."""
+    """Yield each setting to try, with the smoothed rows of `nodes`.
+
+    Smoothing is linear, so the guesses and the corrections are smoothed apart, and added at each scale.
+    """
     plain = spreader.spread(guesses, _SMOOTH_ALPHAS, steps, nodes)
     for smooth_alpha, rows in zip(_SMOOTH_ALPHAS[1:], plain[1:], strict=True):
         yield CorrectAndSmooth(0.0, 0.0, smooth_alpha, steps), rows
@@ -85,10 +87,8 @@ def _candidates(
         added = spreader.spread(direction, _SMOOTH_ALPHAS, steps, nodes)
         for size in (scale * mean_error for scale in _SCALES):
             for smooth_alpha, rows, more in zip(_SMOOTH_ALPHAS, plain, added, strict=True):
-                yield (
-                    CorrectAndSmooth(alpha, size, smooth_alpha, steps),
-                    tables.mapped(partial(torch.add, alpha=size), rows, more),
-                )
+                corrected = tables.mapped(partial(torch.add, alpha=size), rows, more)
+                yield CorrectAndSmooth(alpha, size, smooth_alpha, steps), corrected
 
 
 def _as_logits(graph: Graph, spread: Tensor, own: Tensor) -> Tensor:

@@ -14,8 +14,8 @@ from gtrain.kernels import backend
 from gtrain.memory import resident, tables
 from gtrain.memory.transfer import is_remote, send
 
-_TABLES, _VALIDATION_TABLES = 8, 20  # held at one time
-_FEW_ROWS = 0.25  # of all: gathering them at each step costs less than summing whole tables
+_TABLES, _VALIDATION_TABLES = 8, 20  # held at one time, of all nodes and of the validation nodes
+_FEW_ROWS = 0.25  # up to this share, gathering the asked rows at each step beats summing whole tables
 
 
 class LabelPropagation:

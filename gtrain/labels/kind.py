@@ -1,8 +1,7 @@
 """All that the rest of gtrain may ask about a kind of label."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +11,7 @@ from gtrain.arrays import Array
 Labels = TypeVar("Labels", Array, Tensor)
 
 
-class LabelKind(ABC):
+class LabelKind(Protocol):
     """What a label is: how it is learned, answered, scored and passed along edges.
 
     `labels` and `logits` have a row for each node. Where a method also takes `nodes`, `logits` are theirs
@@ -27,7 +26,6 @@ class LabelKind(ABC):
 
     # The labels
 
-    @abstractmethod
     def known(self, labels: Labels) -> Labels:
         """Tell for each node whether it has a label."""
 
@@ -35,11 +33,9 @@ class LabelKind(ABC):
         """Return the labels, unknown where `keep` is false."""
         return torch.where(keep.view(-1, *[1] * (labels.ndim - 1)), labels, self.unknown)
 
-    @abstractmethod
     def count_outputs(self, labels: Array, where: Array | bool = True) -> int:
         """Return how many outputs a model needs to learn the labels that the mask `where` keeps."""
 
-    @abstractmethod
     def class_counts(self, labels: Array) -> Array:
         """Return how many of the known `labels` have each class."""
 
@@ -47,24 +43,20 @@ class LabelKind(ABC):
         """Return each node's one class, for homophily and confusion. None if the kind has no such thing."""
         return None
 
-    @abstractmethod
     def majority(self, labels: Array) -> Array:
         """Return the best answer to give every node alike, as a run stores it."""
 
-    @abstractmethod
     def summary(self) -> dict[str, Any]:
         """Return plain data from which `kind_in` tells the kind."""
 
     # Training
 
-    @abstractmethod
     def check_outputs(self, outputs: int) -> None:
         """Refuse a number of outputs that leaves nothing to learn."""
 
-    def check_monitor(self, monitor: str, outputs: int) -> None:  # noqa: B027
+    def check_monitor(self, monitor: str, outputs: int) -> None:
         """Refuse a `train.monitor` that these labels can never have."""
 
-    @abstractmethod
     def losses(
         self, logits: Tensor, labels: Tensor, smoothing: float = 0.0, class_weights: Tensor | None = None
     ) -> Tensor:
@@ -74,7 +66,6 @@ class LabelKind(ABC):
         """Return how many terms a node's loss is the mean of."""
         return 1
 
-    @abstractmethod
     def class_weights(self, given: str | Mapping[str, float], labels: Array, own_loss: bool) -> Tensor:
         """Return `train.class_weights` as numbers, for the training `labels`."""
 
@@ -84,7 +75,6 @@ class LabelKind(ABC):
 
     # Answers and scores
 
-    @abstractmethod
     def decide(self, logits: Tensor) -> Tensor:
         """Return the answers, in the form of labels."""
 
@@ -92,27 +82,21 @@ class LabelKind(ABC):
         """Tell for each node whether its whole answer is right."""
         return (answers == labels).reshape(len(labels), -1).all(1)
 
-    @abstractmethod
     def confidence(self, logits: Tensor) -> Tensor:
         """Return the probability of each node's whole answer."""
 
-    @abstractmethod
     def fit_temperature(self, logits: Tensor, labels: Array) -> float:
         """Return what to divide `logits` by to calibrate them."""
 
-    @abstractmethod
     def columns(self, logits: Tensor, probabilities: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the columns of the table of predictions: those before `split`, and those after it."""
 
-    @abstractmethod
     def scores(self, labels: Array, nodes: Array, logits: Tensor) -> dict[str, Any]:
         """Return every score by name, with None for one that does not apply."""
 
-    @abstractmethod
     def merit(self, monitor: str, labels: Array, nodes: Array, logits: Tensor) -> float:
         """Return one score, signed so that more is better."""
 
-    @abstractmethod
     def breakdown(
         self, labels: Array, groups: Mapping[str, tuple[Array, Tensor]], majority: Array
     ) -> dict[str, Any]:
@@ -120,18 +104,14 @@ class LabelKind(ABC):
 
     # Labels as rows of numbers, which are spread along edges or shown to a model as inputs
 
-    @abstractmethod
     def row_width(self, outputs: int) -> int:
         """Return the number of columns of a row."""
 
-    @abstractmethod
     def row_entries(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the columns and the values of each label's row, as many for each. Unknown gives zeros."""
 
-    @abstractmethod
     def to_rows(self, logits: Tensor) -> Tensor:
         """Return the rows that the logits expect."""
 
-    @abstractmethod
     def to_logits(self, rows: Tensor, floor: Tensor, trace: float) -> Tensor:
         """Return logits for spread rows. No share falls below `trace` times what the logits `floor` give."""

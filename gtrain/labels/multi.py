@@ -50,6 +50,9 @@ class MultiLabel(Classification):
     def summary(self) -> dict[str, Any]:
         return {"classes": len(self.classes), "multi_label": True}
 
+    def check_monitor(self, monitor: str, outputs: int) -> None:
+        """Every score applies."""
+
     def losses(
         self, logits: Tensor, labels: Tensor, smoothing: float = 0.0, class_weights: Tensor | None = None
     ) -> Tensor:

@@ -21,6 +21,8 @@ _CELL, _CELL_WITH_COUNT = 48, 32
 
 @dataclass(frozen=True)
 class Axis:
+    """Maps values to pixels: the first tick lies at `start`, and the last at `end`."""
+
     ticks: list[float]
     start: float
     end: float

@@ -42,7 +42,7 @@ def report_page(facts: RunFacts) -> str:
     sections = [
         tag("section", tag("h2", heading), *parts)
         for heading, draw in _SECTIONS.items()
-        if (parts := list(draw(facts)))
+        if (facts.group is not None or draw not in _OF_ANSWERS) and (parts := list(draw(facts)))
     ]
     return page(title, tag("h1", title), _summary(facts), *sections)
 
@@ -92,16 +92,12 @@ def _curves(facts: RunFacts) -> Iterator[Element]:
 
 
 def _confusion(facts: RunFacts) -> Iterator[Element]:
-    if facts.group is None:
-        return
     if "confusion" not in facts.details:
-        yield from _confusion_by_label(facts, facts.group)
+        yield from _confusion_by_label(facts)
         return
     confusion, mistakes = facts.details["confusion"], facts.details["mistakes"]
-    names, note = (
-        _without_namespace(confusion["classes"]),
-        f"The {facts.group} nodes, shaded by their share of each row.",
-    )
+    names = _without_namespace(confusion["classes"])
+    note = f"The {facts.group} nodes, shaded by their share of each row."
     if others := confusion["others"]:
         note += f" The {len(names)} largest classes are shown; the grey corner mixes right and wrong answers."
         names.append(f"({others:,} more)")
@@ -122,24 +118,22 @@ def _without_namespace(names: list[str]) -> list[str]:
     return list(names)
 
 
-def _confusion_by_label(facts: RunFacts, group: str) -> Iterator[Element]:
+def _confusion_by_label(facts: RunFacts) -> Iterator[Element]:
     def row(label: Mapping[str, Any]) -> list[str]:
         found = round(label["recall"] * label["nodes"])
         missed, false = label["nodes"] - found, label["predicted"] - found
-        counts = found, missed, false, facts.metrics["nodes"][group] - found - missed - false
+        counts = found, missed, false, facts.metrics["nodes"][facts.group] - found - missed - false
         return [_name(label["class"]), *(f"{count:,}" for count in counts)]
 
-    labels, note = facts.metrics["per_class"][group], f"The {group} nodes, for each label."
+    labels, note = facts.metrics["per_class"][facts.group], f"The {facts.group} nodes, for each label."
     if len(labels) > _CLASSES_IN_FULL:
-        note = f"The {group} nodes, for the {_CLASSES_OF_MANY} commonest of {len(labels):,} labels."
+        note = f"The {facts.group} nodes, for the {_CLASSES_OF_MANY} commonest of {len(labels):,} labels."
         labels = _largest(labels)
     yield tag("p", note)
     yield table(["label", "rightly given", "missed", "wrongly given", "rightly withheld"], map(row, labels))
 
 
 def _classes(facts: RunFacts) -> Iterator[Element]:
-    if facts.group is None:
-        return
     classes = facts.metrics["per_class"][facts.group]
     note = f"The {len(classes):,} classes of the {facts.group} nodes and their predictions."
     if never := sum(not row["predicted"] for row in classes):
@@ -173,9 +167,8 @@ def _degrees(facts: RunFacts) -> Iterator[Element]:
         ends = " to ".join(f"{end:,}" for end in sorted({row["least"], row["most"]}))
         return [ends, f"{row['nodes']:,}", *bar(row["right"] / row["nodes"])]
 
-    if facts.group is not None:
-        yield tag("p", f"The {facts.group} nodes, by the edges that bring them messages.")
-        yield table(["edges", "nodes", "accuracy", ""], map(cells, facts.details["degrees"]))
+    yield tag("p", f"The {facts.group} nodes, by the edges that bring them messages.")
+    yield table(["edges", "nodes", "accuracy", ""], map(cells, facts.details["degrees"]))
 
 
 def _confidence(facts: RunFacts) -> Iterator[Element]:
@@ -183,8 +176,6 @@ def _confidence(facts: RunFacts) -> Iterator[Element]:
         ends = f"{row['least']:.0%} to {row['most']:.0%}"
         return [ends, f"{row['nodes']:,}", f"{row['confidence']:.1%}", *bar(row["right"] / row["nodes"])]
 
-    if facts.group is None:
-        return
     rows, temperature = facts.details["confidence"], facts.metrics["final"]["temperature"]
     gap = sum(abs(row["confidence"] * row["nodes"] - row["right"]) for row in rows)
     points = 100 * gap / facts.metrics["nodes"][facts.group]
@@ -229,7 +220,8 @@ def _name(name: str) -> str:
     return shortened(name, _LONGEST_NAME)
 
 
-# A section that yields nothing is left out.
+# A section is left out if it yields nothing, or is about answers and no node was scored.
+_OF_ANSWERS = (_confusion, _classes, _degrees, _confidence)
 _SECTIONS: dict[str, Callable[[RunFacts], Iterator[Element]]] = {
     "Scores": _scores,
     "Training": _curves,

@@ -13,6 +13,8 @@ TITLES = {
 
 
 class ScoreRow(NamedTuple):
+    """The scores of one model or baseline on one group of nodes."""
+
     name: str
     nodes: int
     scores: Mapping[str, float]

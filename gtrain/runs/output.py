@@ -1,4 +1,4 @@
-"""Logits as a table in the user's own ids and class names, and that table as a file."""
+"""The table of predictions, in the user's own ids and class names, and its CSV or Parquet file."""
 
 import csv
 import logging
@@ -42,7 +42,10 @@ def prediction_table(
 ) -> pa.Table:
     """Return a row for each of `nodes`. Several labels are joined by `|`."""
     check_finite(logits)
-    ids, splits = None if graph.target.ids is None else Ids.of(graph.target.ids), _split_numbers(graph)
+    ids = None if graph.target.ids is None else Ids.of(graph.target.ids)
+    splits = np.zeros(graph.target.count, np.int8)
+    for number, members in enumerate(graph.splits.values(), 1):
+        splits[members] = number
 
     def part(span: slice) -> pa.Table:
         some = nodes[span]
@@ -76,13 +79,6 @@ def _joined(parts: Iterator[pa.Table], rows: int) -> pa.Table:
         file.flush()
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return pa.ipc.open_stream(pa.py_buffer(mapped)).read_all()
-
-
-def _split_numbers(graph: Graph) -> Array:
-    numbers = np.zeros(graph.target.count, np.int8)
-    for number, members in enumerate(graph.splits.values(), 1):
-        numbers[members] = number
-    return numbers
 
 
 def check_destination(path: Path) -> None:
@@ -138,28 +134,20 @@ def _write_csv(file: Any, table: pa.Table, path: Path) -> None:
         for name in table.column_names
     )
     file.write(f"{','.join(names)}\n".encode())
-    quoted = any(pc.any(pc.match_substring_regex(table[n], _NEEDS_QUOTES)).as_py() for n in _texts(table))
+    texts = [field.name for field in table.schema if pa.types.is_large_string(field.type)]
+    quoted = any(pc.any(pc.match_substring_regex(table[name], _NEEDS_QUOTES)).as_py() for name in texts)
     options = WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
-    for part in _guarded(table, path):
-        write_csv(part, file, options)
-
-
-def _texts(table: pa.Table) -> list[str]:
-    return [field.name for field in table.schema if pa.types.is_large_string(field.type)]
-
-
-def _guarded(table: pa.Table, path: Path) -> Iterator[pa.RecordBatch]:
-    """Yield the parts, with an apostrophe before each cell that a spreadsheet would run as a formula."""
+    # An apostrophe goes before each cell that a spreadsheet would run as a formula.
     count, example = 0, ""
     for part in table.to_batches():
-        for name in _texts(table):
+        for name in texts:
             cells, matches = part[name], pc.match_substring_regex
             runs = pc.and_not(matches(cells, _FORMULA), matches(cells, _NUMBER))
             if len(found := cells.filter(runs)):
                 count, example = count + len(found), example or found[0].as_py()[:40]
                 safe = pc.if_else(runs, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
                 part = part.set_column(table.column_names.index(name), name, safe)
-        yield part
+        write_csv(part, file, options)
     if count:
         log.warning(
             f"{path}: an apostrophe was put before {count:,} cells that a spreadsheet would run as formulas, "

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from gtrain.dataloaders.full import FullSampler
 from gtrain.models.registry import find_layer
 from gtrain.runs.config import RunConfig
@@ -49,7 +47,7 @@ def rules(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
 
 
 def _chooses_sampler(asked: RunConfig) -> bool:
-    """A key of a sampler, or one that needs a batch size, leaves the sampler that has it."""
+    """Tell whether the rules may choose the sampler: no key of the user's is for the default one."""
     return not ("sampler" in asked.model_fields_set or asked.train.find_batch_size or asked.train.drop_last)
 
 
@@ -114,8 +112,10 @@ def _inputs(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
         return
     many = traits.labelled_share >= _DENSE_LABELS and not _has_few_labels(traits)
     shown = asked.model.label_inputs
-    if "label_inputs" not in asked.model.model_fields_set and (shown := many and not asked.data.inductive):
-        yield Rule("many labels", {"model.label_inputs": True})
+    if "label_inputs" not in asked.model.model_fields_set:
+        shown = many and not asked.data.inductive
+        if shown:
+            yield Rule("many labels", {"model.label_inputs": True})
     if featureless and len(graph.node_types) > 1:
         yield Rule("targets known only through other types", {"model.embeddings": "non_target"})
     elif featureless and shown and many and not asked.train.groups:  # a group may be for the embeddings
@@ -156,7 +156,7 @@ def _score(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
         yield Rule("class weights", {"train.monitor": "balanced_accuracy"})
     elif (share := traits.majority_share) >= _VERY_SKEWED:
         weights = {} if asked.train.loss else {"class_weights": _mild_weights(traits)}
-        rare = len(val) * (1 - share)  # F1 on a handful of them ties, and would keep an early epoch
+        rare = len(val) * (1 - share)  # with few rare nodes F1 ties, and would keep an early epoch
         train = {"monitor": "macro_f1" if rare >= _FEW_RARE else "loss", **weights}
         yield Rule(f"{share:.0%} of the labels in one class", _section("train", train))
     elif share >= _SKEWED:  # ROC-AUC can be at its best while every answer is still the majority
@@ -166,9 +166,9 @@ def _score(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
 
 
 def _mild_weights(traits: Traits) -> dict[str, float]:
-    """Fully balanced weights would raise many false alarms for each rare node found."""
-    counts = np.bincount(traits.graph.labels[traits.train])
-    pairs = zip(traits.graph.classes, counts, strict=False)
+    """Return the square roots of balanced weights, which would raise many false alarms for each rare node."""
+    counts = traits.graph.examples.kind.class_counts(traits.graph.labels[traits.train])
+    pairs = zip(traits.graph.classes, counts, strict=True)
     return {name: round(float(counts.max() / count) ** 0.5, 1) for name, count in pairs if count}
 
 
