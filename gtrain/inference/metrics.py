@@ -1,8 +1,8 @@
-"""Scores of logits against labels."""
+"""Scores of logits for some nodes of a graph."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,30 +11,10 @@ from torch import Tensor
 from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
+from gtrain.labels.metrics import Evaluation
 from gtrain.memory import tables
 
-SCORES = ("accuracy", "balanced_accuracy", "macro_f1", "micro_f1", "roc_auc", "loss")
 _ENOUGH_TO_CHOOSE = 50_000  # nodes
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Scores, from 0 to 1, of the labelled ones among some nodes. Multi-label accuracy is of whole rows."""
-
-    accuracy: float
-    balanced_accuracy: float
-    macro_f1: float
-    micro_f1: float
-    roc_auc: float | None  # for two classes, or for several labels a node
-    loss: float  # NaN if the model knows none of the nodes' classes
-    count: int  # the nodes scored
-    seconds: float
-    logits: Tensor = field(repr=False, compare=False)  # a row for each asked node
-
-    def scores(self) -> dict[str, float]:
-        """Return the scores that apply."""
-        values = {name: getattr(self, name) for name in SCORES}
-        return {name: value for name, value in values.items() if value is not None and not math.isnan(value)}
 
 
 def check_finite(logits: Tensor) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from gtrain.errors import InputError, unknown
-from gtrain.inference.metrics import SCORES
+from gtrain.labels.metrics import SCORES
 from gtrain.settings import Bytes, Count, Natural, NonNegative, Positive, Probability, Settings
 from gtrain.training.plugins import Plugin
 

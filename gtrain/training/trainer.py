@@ -17,8 +17,9 @@ from gtrain.errors import InputError, unknown
 from gtrain.graph.graph import Graph
 from gtrain.inference.batched import loader_pass
 from gtrain.inference.layerwise import chunked_pass
-from gtrain.inference.metrics import Evaluation, evaluate
+from gtrain.inference.metrics import evaluate
 from gtrain.kernels.backend import Backend, using
+from gtrain.labels.metrics import Evaluation
 from gtrain.memory import usage
 from gtrain.models.stack import Network
 from gtrain.settings import Bytes, Settings

@@ -38,9 +38,9 @@ def questions(node):
         return  # the public property of `Graph`
     if NAMES_OF_KINDS & {value for _, value in ast.iter_fields(node) if isinstance(value, str)}:
         yield node.lineno
-    if isinstance(node, ast.Attribute) and node.attr in ("ndim", "dim"):
-        if any(word in ast.unparse(node.value) for word in ("label", "shown", "answer")):
-            yield node.lineno
+    is_rank = isinstance(node, ast.Attribute) and node.attr in ("ndim", "dim")
+    if is_rank and any(word in ast.unparse(node.value) for word in ("label", "shown", "answer")):
+        yield node.lineno
     for child in ast.iter_child_nodes(node):
         yield from questions(child)
 

@@ -9,7 +9,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from gtrain import Callback, Trainer
 from gtrain.dataloaders import Loader, NeighborSampler
-from gtrain.inference.metrics import Evaluation
+from gtrain.labels.metrics import Evaluation
 from gtrain.models import build_model
 from tests.graphs import plain_arrays, plain_graph, weights_of
 

@@ -16,7 +16,7 @@ from gtrain.experiments.runner.plan import Job
 from gtrain.experiments.runner.spec import spelled
 from gtrain.files import write_text
 from gtrain.graph.graph import Graph
-from gtrain.inference.metrics import Evaluation
+from gtrain.labels.metrics import Evaluation
 from gtrain.models.stack import Network
 from gtrain.runs import run_files
 from gtrain.runs.restore import read_weights
