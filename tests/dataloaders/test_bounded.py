@@ -22,7 +22,7 @@ def test_batches_are_the_same_with_every_array_on_disk(name, monkeypatch, tmp_pa
     graph, spilled, on_disk = typed_graph(directed=True, weighted=True), [], spill.on_disk
     expected = epoch(Loader(graph, PREPARED[name], seed=0))
     monkeypatch.setattr(limit, "fits", lambda size: False)
-    monkeypatch.setattr(limit, "on_disk", lambda *given: spilled.append(given) or on_disk(*given))
+    monkeypatch.setattr(spill, "on_disk", lambda *given: spilled.append(given) or on_disk(*given))
     monkeypatch.setenv("GTRAIN_CACHE", str(tmp_path))
     assert epoch(Loader(graph, PREPARED[name], seed=0)) == expected and spilled
 

@@ -22,7 +22,7 @@ def all_on_disk():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tables, "has_room", lambda *_: False)
-        patch.setattr(limit, "on_disk", on_disk)
+        patch.setattr(spill, "on_disk", on_disk)
         yield sizes
     assert sizes
 

@@ -126,7 +126,7 @@ def test_too_little_memory_or_disk_is_refused_with_the_amount(tmp_path):
 
 def test_tables_that_have_room_need_no_scratch_disk(monkeypatch):
     monkeypatch.setattr(limit, "room", lambda: 1000 * MIB)
-    monkeypatch.setattr(limit.shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
     Needs(0, 700 * MIB).check()
     with pytest.raises(InputError, match="GTRAIN_SCRATCH"):
         Needs(0, 1100 * MIB).check()

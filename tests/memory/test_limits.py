@@ -66,9 +66,10 @@ def test_a_ulimit_too_low_for_the_libraries_is_refused(flag, size, tmp_path):
 
 
 _PAST_THE_LIMIT = """
-from gtrain import InputError, memory
+from gtrain import InputError
+from gtrain.memory import spill
 try:
-    print(memory.zeros(300 << 20, "u1").flags.owndata)
+    print(spill.zeros(300 << 20, "u1").flags.owndata)
 except InputError as error:
     print(error)
 """

@@ -57,7 +57,7 @@ def test_without_a_bound_what_has_room_in_memory_needs_no_scratch_disk(trouble, 
     monkeypatch.setattr(limit, "used", lambda: 500 * MIB)
     monkeypatch.setattr(limit, "capacity", lambda: 720 * MIB)
     assert not limit.fits(120 * MIB)
-    monkeypatch.setattr(limit, "is_held_in_memory", lambda _: trouble == "held in memory")
+    monkeypatch.setattr("gtrain.memory.scratch.is_held_in_memory", lambda _: trouble == "held in memory")
     monkeypatch.setattr(
         shutil, "disk_usage", lambda _: SimpleNamespace(free=MIB if trouble == "full" else 1e12)
     )

@@ -63,7 +63,7 @@ def test_no_test_node_is_scored_and_test_labels_change_nothing(monkeypatch):
 
 def test_a_resumed_search_ends_as_an_unbroken_one(monkeypatch):
     tuned("--trials", 4, out="whole")
-    fit, calls = search.run.fit, []
+    fit, calls = search.train.fit, []
 
     def interrupted(*given):
         calls.append(1)
@@ -71,7 +71,7 @@ def test_a_resumed_search_ends_as_an_unbroken_one(monkeypatch):
             raise KeyboardInterrupt
         return fit(*given)
 
-    monkeypatch.setattr(search.run, "fit", interrupted)
+    monkeypatch.setattr(search.train, "fit", interrupted)
     assert tuned("--trials", 4)[0] == 130 and len(trials()) == 2
     assert gtrain("tune", "--out", "out", "--resume", "--trials", 4, "--space", "out/space.toml")[0] == 0
     assert trials(without=("trial", "seconds")) == trials("whole", without=("trial", "seconds"))
