@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import cache, partial
 from pathlib import Path
 
 import numba
@@ -41,9 +42,12 @@ def same_threads():
 
 @pytest.mark.parametrize("what", ["batches", "weights"])
 def test_one_seed_repeats_and_another_does_not(elsewhere, same_threads, what):
-    same, other = (getattr(fresh, what)(seed, threads=1, prefetch=4 * (what == "weights")) for seed in (3, 4))
-    assert same == elsewhere[what]
-    assert all(same[name] != other[name] for name in SMALL)
+    digests = partial(getattr(fresh, what), threads=1, prefetch=4 * (what == "weights"))
+    assert digests(3) == elsewhere[what]
+    # A few fixed batches have only a few longest tours, so two seeds may well choose the same one.
+    others = cache(digests)
+    for name in SMALL:
+        assert any(others(seed)[name] != elsewhere[what][name] for seed in (0, 1, 2, 4, 5, 6)), name
 
 
 def test_two_loaders_at_once(elsewhere):
