@@ -6,13 +6,15 @@ import zipfile
 
 import networkx
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
+import pytest
 import scipy.io
 import scipy.sparse
 
 from tests.readers.helpers import features_of, labels_of, pairs_of
+
+pd = pytest.importorskip("pandas")
 
 COUNT = 30
 _rng = np.random.default_rng(0)

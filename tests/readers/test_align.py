@@ -71,6 +71,7 @@ def test_what_was_symmetric_in_training_is_mirrored(tmp_path):
 
 
 def test_a_knowledge_graph_without_its_labels(tmp_path):
+    pytest.importorskip("pyoxigraph")
     keys = {"label_predicate": "team", "drop_relations": "member"}
     old, schema = schema_of(tmp_path, write(tmp_path / "old", kg_ttl=TURTLE), **keys)
     new = write(

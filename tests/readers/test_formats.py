@@ -11,7 +11,6 @@ import zipfile
 
 import networkx
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet
@@ -41,6 +40,8 @@ from tests.readers.helpers import (
     write,
 )
 from tests.readers.samples import ADJ, COUNT, EDGES, NODES, PAIRS, WRITERS, X, Y, assert_is_the_sample, zipped
+
+pd = pytest.importorskip("pandas")
 
 
 def later(graph, data):

@@ -4,7 +4,6 @@ import json
 import shlex
 
 import numpy as np
-import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -25,6 +24,8 @@ from tests.readers.helpers import (
     told,
     write,
 )
+
+pd = pytest.importorskip("pandas")
 
 EXPORTS = {
     "plain": as_csv,

@@ -187,6 +187,7 @@ def write_ogb(root, typed, binary):
 @pytest.mark.parametrize("typed", [False, True])
 def test_ogb_equals_the_ogb_package(typed, binary, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "outdated", None)  # or importing ogb asks a server for updates
+    pytest.importorskip("ogb")
     from ogb.nodeproppred.dataset import NodePropPredDataset
 
     about = write_ogb(tmp_path, typed, binary)
@@ -240,6 +241,7 @@ def test_ogb_edges_that_are_cut_off(tmp_path):
 def test_what_ogbs_own_writer_saves(typed, tmp_path, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "outdated", None)
     monkeypatch.chdir(tmp_path)
+    pytest.importorskip("ogb")
     from ogb.io import DatasetSaver
 
     def of_type(value):
@@ -338,5 +340,7 @@ FACEBOOK = {"nodes": "facebook_target.csv", "label": "page_type", "feature_file"
     ],
 )
 def test_real_graphs_have_their_published_sizes(name, options, published, data):
+    if name in ("aifb", "mutag"):
+        pytest.importorskip("pyoxigraph")
     graph = load_graph(data / name, directed=True, **options)
     assert (graph.num_nodes, graph.num_edges, len(graph.classes)) == published

@@ -4,7 +4,6 @@ import shlex
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from gtrain import InputError, load_graph
@@ -13,6 +12,8 @@ from gtrain.readers.align import load_like
 from gtrain.readers.schema import Schema
 from gtrain.runs.config import merge
 from tests.readers.helpers import edges_of, features_of, labels_of, node_names, pairs_of, write
+
+pd = pytest.importorskip("pandas")
 
 COUNT = 40
 NODES = pd.DataFrame({"id": range(COUNT), "label": ["stays", "left"] * (COUNT // 2)})
@@ -200,6 +201,7 @@ def test_kinds_cannot_change_after_training():
 
 
 def test_sheets_with_names_of_their_own(tmp_path, monkeypatch):
+    pytest.importorskip("openpyxl")
     for name, nodes in {"old.xlsx": NODES, "new.xlsx": NODES[::-1]}.items():
         with pd.ExcelWriter(tmp_path / name) as book:
             nodes.to_excel(book, sheet_name="Customers", index=False)

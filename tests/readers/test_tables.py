@@ -6,8 +6,6 @@ import json
 
 import networkx
 import numpy as np
-import pandas as pd
-import polars
 import pyarrow as pa
 import pytest
 import scipy.sparse
@@ -27,6 +25,8 @@ from tests.readers.helpers import (
     told,
     write,
 )
+
+pd = pytest.importorskip("pandas")
 
 
 @pytest.fixture
@@ -85,19 +85,24 @@ SAVED = {
 @pytest.mark.parametrize("way", SAVED)
 def test_each_way_of_saving_reads_the_same(way, clean, tmp_path):
     suffix, save = SAVED[way]
+    if suffix == "xlsx":
+        pytest.importorskip("openpyxl")
     for name, rows in {"nodes": NODES, "edges": EDGES}.items():
         content = save(rows)
         (tmp_path / f"{name}.{suffix}").write_bytes(content.encode() if isinstance(content, str) else content)
     assert told(load_graph(tmp_path, directed=True)) == told(clean)
 
 
-@pytest.mark.parametrize("convert", [lambda f: f, polars.from_pandas, pa.Table.from_pandas])
-def test_frames(convert, clean):
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_frames(library, clean):
+    module = pytest.importorskip(library)
+    convert = pa.Table.from_pandas if module is pa else module.DataFrame
     graph = load_graph({"nodes": convert(frame(NODES)), "edges": convert(frame(EDGES))}, directed=True)
     assert told(graph) == told(clean)
 
 
 def test_sheets_of_one_workbook(clean, tmp_path):
+    pytest.importorskip("openpyxl")
     with pd.ExcelWriter(tmp_path / "shops.xlsx") as book:
         frame(EDGES).to_excel(book, sheet_name="Edges", index=False)
         frame(NODES).to_excel(book, sheet_name="Nodes", index=False)

@@ -86,6 +86,7 @@ TURTLE = """
 
 
 def test_labels_from_a_predicate_leave_the_graph(tmp_path, caplog):
+    pytest.importorskip("pyoxigraph")
     file = write(tmp_path, people_ttl=TURTLE) / "people.ttl"
     load_graph(file, label_predicate="team")
     assert "data.drop_relations=member" in caplog.text
@@ -112,6 +113,7 @@ def test_labels_from_a_predicate_leave_the_graph(tmp_path, caplog):
 
 
 def test_n_triples_equal_a_table_of_triples(tmp_path):
+    pytest.importorskip("pyoxigraph")
     triples = [[f"http://e.org/{name}" for name in row] for row in ("apb", "bqc", "cpa", "aqd")]
     labels = "thing\tlabel_kind\nhttp://e.org/a\tx\nhttp://e.org/b\ty\n"
     text = "".join(" ".join(f"<{term}>" for term in row) + " .\n" for row in triples)
@@ -131,5 +133,6 @@ def test_n_triples_equal_a_table_of_triples(tmp_path):
     ],
 )
 def test_mistakes_with_rdf(text, options, message, tmp_path):
+    pytest.importorskip("pyoxigraph")
     with pytest.raises(InputError, match=message):
         load_graph(write(tmp_path, kg_ttl=text), **options)

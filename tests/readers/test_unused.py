@@ -5,7 +5,6 @@ import shlex
 
 import networkx
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
 import torch
@@ -20,6 +19,8 @@ from gtrain.runs.config import merge
 from tests.readers import samples
 from tests.readers.helpers import edges_of, features_of, labels_of, pairs_of, splits_of, write
 from tests.readers.samples import COUNT, EDGES, NODES, PAIRS, X, Y, assert_is_the_sample
+
+pd = pytest.importorskip("pandas")
 
 ARRAYS = {"edge_index": PAIRS, "x": X, "y": Y}
 
@@ -78,6 +79,7 @@ def test_other_things_in_a_folder_a_layout_or_a_workbook(tmp_path, caplog):
     (folder := tmp_path / "b").mkdir()
     load_graph(write(samples.geom_gcn(folder), extra_csv="a,b\n"))
     assert "extra.csv" in caplog.text
+    pytest.importorskip("openpyxl")
     with pd.ExcelWriter(book := tmp_path / "book.xlsx") as sheets:
         for name, frame in {"nodes": NODES, "edges": EDGES, "old edges": EDGES}.items():
             frame.to_excel(sheets, sheet_name=name, index=False)

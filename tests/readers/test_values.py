@@ -3,7 +3,6 @@
 import logging
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -11,6 +10,8 @@ from safetensors.torch import load_file
 import gtrain
 from gtrain import InputError, load_graph
 from tests.readers.helpers import features_of, labels_of, write
+
+pd = pytest.importorskip("pandas")
 
 COUNT = 60
 RNG = np.random.default_rng(0)

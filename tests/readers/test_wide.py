@@ -1,7 +1,6 @@
 """Wide tables take shortcuts, which must change nothing."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from gtrain import InputError, load_graph
@@ -11,6 +10,8 @@ from gtrain.readers.columns import wide
 from gtrain.readers.schema import Schema
 from gtrain.readers.tables import delimited
 from tests.readers.helpers import features_of, told, write
+
+pd = pytest.importorskip("pandas")
 
 COUNT = 30
 RNG = np.random.default_rng(0)
