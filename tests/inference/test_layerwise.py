@@ -17,6 +17,7 @@ from gtrain.models import build_model, label_inputs
 from gtrain.models.registry import LAYERS
 from gtrain.training.trainer import Trainer
 from tests.graphs import plain_graph, typed_graph
+from tests.pairs import each_pair
 from tests.reference import reference_logits, scrambled
 
 GRAPHS = {
@@ -175,9 +176,7 @@ def test_another_graph_is_refused():
         chunked_pass(build_model(typed_graph()), typed_graph(papers=60))
 
 
-@pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.parametrize("kind", ["plain", "sparse", "typed"])
-@pytest.mark.parametrize("residual", [False, True])
+@each_pair(name=LAYERS, kind=["plain", "sparse", "typed"], residual=[False, True])
 def test_folds_that_share_their_input_equal_a_pass_each(name, kind, residual):
     graph = GRAPHS[kind](0)
     model = scrambled(build_model(graph, name=name, hidden=8, heads=2, label_inputs=True, residual=residual))

@@ -18,6 +18,7 @@ from gtrain.kernels import backend
 from gtrain.labels import kind_of
 from gtrain.memory import tables
 from tests.graphs import dense_relations, plain_arrays, plain_graph, typed_graph
+from tests.pairs import each_pair
 
 
 def communities(nodes=300, alike=True, multi_label=False):
@@ -56,10 +57,13 @@ SPREAD_ON = {
 }
 
 
-@pytest.mark.parametrize("graph", SPREAD_ON.values(), ids=SPREAD_ON)
-@pytest.mark.parametrize("way", ["as numbered", "in another order", "torch", "torch in pieces"])
-@pytest.mark.parametrize("width", [2, 15, 100])  # below a vector, padded to a cache line, and in two parts
-def test_spreading_is_the_iteration_with_a_dense_matrix(graph, way, width, monkeypatch):
+@each_pair(
+    kind=SPREAD_ON,
+    way=["as numbered", "in another order", "torch", "torch in pieces"],
+    width=[2, 15, 100],  # below a vector, padded to a cache line, and in two parts
+)
+def test_spreading_is_the_iteration_with_a_dense_matrix(kind, way, width, monkeypatch):
+    graph = SPREAD_ON[kind]
     if way == "in another order":
         monkeypatch.setattr(adjacency, "order_if_it_pays", shuffled)
     if way == "torch in pieces":

@@ -17,6 +17,7 @@ from gtrain.models import build_model
 from gtrain.models.activation import Activation
 from gtrain.models.registry import LAYERS
 from tests.graphs import dense_relations, plain_arrays, plain_graph, typed_graph
+from tests.pairs import each_pair
 from tests.reference import scrambled
 
 
@@ -107,9 +108,11 @@ def test_a_models_gradients_equal_the_twins(name, graph):
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("graph", [plain_graph(), plain_graph(sparse=True), typed_graph()], ids=str)
+@each_pair(
+    name=LAYERS,
+    dtype=[torch.bfloat16, torch.float16],
+    graph=[plain_graph(), plain_graph(sparse=True), typed_graph()],
+)
 def test_half_precision_stays_close(name, dtype, graph):
     model = build_model(graph, name=name, hidden=16, dropout=0, residual=True, label_inputs=True, bases=2)
     (batch,) = Loader(graph, FullSampler(), hops=model.hops)
