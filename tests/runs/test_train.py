@@ -2,6 +2,7 @@ import csv
 import json
 import tomllib
 
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -34,7 +35,7 @@ def test_the_folder_holds_the_history_and_the_best_weights_exact_scores(tmp_path
     assert (metrics["best_epoch"], network["val"]["accuracy"]) == (best["epoch"], best["val_accuracy"])
     assert metrics["test"].keys() >= {"accuracy", "macro_f1", "micro_f1"}
     assert metrics["seconds"].keys() >= {"load", "prepare", "train", "inference"}
-    assert metrics["peak_memory_mib"] > 0
+    assert 50 < metrics["peak_memory_mib"] < psutil.virtual_memory().total >> 20  # in MiB, with torch loaded
     assert "sampled" not in metrics
 
     model = build_model(graph, **tomllib.loads((run.path / "config.toml").read_text())["model"])
