@@ -1,7 +1,9 @@
+import gc
 import logging
 import os
 import runpy
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -24,19 +26,20 @@ def data():
     return Path(os.environ["GTRAIN_DATA"]).resolve()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _caches(tmp_path_factory):
+    """Keep all tests, and the fixtures that they share, from the user's cache and from the network."""
+    folder = tmp_path_factory.mktemp("caches")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GTRAIN_CACHE", str(folder / "shared"))
+        patch.setenv("GTRAIN_MIRROR", (folder / "no-mirror").as_uri())
+        yield folder
+
+
 @pytest.fixture(autouse=True)
-def _isolated(tmp_path_factory, monkeypatch):
+def _isolated(_caches, monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setenv("GTRAIN_CACHE", str(tmp_path_factory.mktemp("cache")))
-    monkeypatch.setenv("GTRAIN_MIRROR", (tmp_path_factory.getbasetemp() / "no-mirror").as_uri())  # no network
-
-
-@pytest.fixture(autouse=True)
-def _auto_is_the_cpu(request, monkeypatch):
-    """Only tests marked `cuda` see a GPU. The others, and the processes that they start, expect a CPU."""
-    if not request.node.get_closest_marker("cuda"):
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setenv("GTRAIN_CACHE", tempfile.mkdtemp(dir=_caches))
 
 
 @pytest.fixture(autouse=True)
@@ -52,12 +55,29 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # the workers fill the cores, and inherit this
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
     if torch.cuda.is_available():
         torch.cuda.init()  # before a test hides the devices
     if config.getoption("--twins"):
         sys.path.append(folder := str(Path(__file__).parent / "twins"))
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
         runpy.run_path(f"{folder}/sitecustomize.py")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full garbage collection walks through all that torch and PyG have loaded
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Only tests marked `cuda` see a GPU. The others, their fixtures and their processes expect a CPU."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("cuda"):
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
+            patch.setattr(torch.cuda, "is_available", lambda: False)
+            patch.setattr(torch.cuda, "device_count", lambda: 0)
+        return (yield)
 
 
 def pytest_runtest_setup(item):
