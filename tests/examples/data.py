@@ -13,8 +13,8 @@ from torch_geometric.nn import GraphSAGE
 import gtrain
 from gtrain.dataloaders import Loader
 
-TABLES = ("shops", "DATA", "cora", "citeseer", "pubmed", "wordnet", "graphs/cora", "graphs/citeseer")
-GROWN = ("grown", "grown_shops", "new_shops")
+TABLES = ("shops", "DATA", "cora", "pubmed", "graphs/cora")
+GROWN = ("grown", "grown_shops")
 
 
 def frames(count=60):
@@ -40,13 +40,9 @@ def write_files(folder):
         for file, frame in zip(("nodes", "edges"), frames(72 if name in GROWN else 60), strict=True):
             frame.to_csv(folder / name / f"{file}.csv", index=False)
     (folder / "new.txt").write_text("b60\na61\n")
-    pairs, features, labels = arrays()
-    parts = (np.arange(60) // 2 + np.arange(10)[:, None]) % 3
-    masks = {f"{name}_masks": parts == part for part, name in enumerate(["train", "val", "test"])}
-    (folder / "minesweeper").mkdir()
-    np.savez(
-        folder / "minesweeper/all.npz", edges=pairs.T, node_features=features, node_labels=labels, **masks
-    )
+    club = networkx.path_graph(12)
+    networkx.set_node_attributes(club, {node: "red" if node < 6 else "blue" for node in club}, "team")
+    networkx.write_graphml(club, folder / "club.graphml")
 
 
 def fill(folder, files, page):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 _FENCED = r"^ *(?P<fence>```+|~~~+)(?P<kind>[^\n]*)\n(?P<fenced>.*?)^ *(?P=fence)$"
 _INDENTED = r"(?:(?<=\n\n)|(?<=-->\n))(?P<indented>(?:(?:    |\t)[^\n]*\n)+)"
