@@ -22,4 +22,5 @@ def test_an_example_loads(command, tmp_path, caplog):
     graph = load_graph(tmp_path / data, **merge(settings).get("data", {}))
     assert (graph.labelled.sum(), len(graph.classes)) == (6, 2)
     assert all(map(len, graph.splits.values()))
-    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert not [message for message in warnings if not message.startswith("Compiling kernels")]
