@@ -14,6 +14,8 @@ from gtrain.cli.main import main
 
 def gtrain(*arguments):
     """Return the exit status, and what was printed."""
+    if arguments[:1] == ("tune",):
+        pytest.importorskip("optuna")
     printed, logger = io.StringIO(), logging.getLogger("gtrain")
     with (
         patch.object(sys, "argv", ["gtrain", *map(str, arguments)]),

@@ -15,6 +15,8 @@ PAGE = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
 
 @pytest.mark.parametrize("command", re.findall(r"^gtrain train (?!\S+\.store)(.*)", PAGE, re.MULTILINE))
 def test_an_example_loads(command, tmp_path, caplog):
+    if ".ttl" in command:
+        pytest.importorskip("pyoxigraph")
     for name, text in re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)```", PAGE, re.MULTILINE | re.DOTALL):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
