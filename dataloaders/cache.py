@@ -18,8 +18,7 @@ import numpy as np
 from numba.core import event
 
 from gtrain.arrays import Array
-from gtrain.cache import cache_home
-from gtrain.files import replacing
+from gtrain.files import cache_home, replacing
 from gtrain.graph.mapped import open_npy
 from gtrain.memory import limit, scratch
 

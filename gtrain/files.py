@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import secrets
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -95,3 +96,11 @@ def check_format(file: Path, found: object, known: int) -> None:
         raise InputError(f"{file} is damaged: it does not say which format it has. Copy it again.")
     if int(str(found)) > known:
         raise InputError(f"{file} has format {found}, and this gtrain reads up to {known}. Upgrade gtrain.")
+
+
+def cache_home() -> Path:
+    if given := os.environ.get("GTRAIN_CACHE"):
+        return Path(given).expanduser()
+    if base := os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"):
+        return Path(base, "gtrain")
+    return Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "gtrain"

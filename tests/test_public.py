@@ -22,7 +22,7 @@ from gtrain.cli.main import app
 from gtrain.dataloaders import BackgroundGenerator, Loader, Sampler
 from gtrain.dataloaders.registry import SAMPLERS
 from gtrain.experiments.runner import spec
-from gtrain.experiments.tuning.space import Range
+from gtrain.experiments.tuning.setup import Range
 from gtrain.models.registry import LAYERS
 from gtrain.readers import arrays, named
 from gtrain.readers.summary import summarise

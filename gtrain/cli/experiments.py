@@ -9,7 +9,7 @@ import typer
 from gtrain.cli import common
 
 if TYPE_CHECKING:
-    from gtrain.experiments.runner.tables import Table
+    from gtrain.experiments.runner.tables import ResultTable
 
 
 def run_command(
@@ -90,7 +90,7 @@ def _print(text: str) -> None:
     console.out.print(console.plain(text), soft_wrap=True)
 
 
-def _print_table(table: "Table") -> None:
+def _print_table(table: "ResultTable") -> None:
     """Pad by hand: a narrow terminal may wrap a line, but must not cut a figure short."""
     widths = [max(map(len, [title, *cells])) for title, cells in table.columns.items()]
     _print(f"\n{table.title}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from gtrain.errors import InputError
 from gtrain.models.registry import find_layer
-from gtrain.readers import digits
+from gtrain.readers import named
 from gtrain.readers.named import is_name
 from gtrain.runs.config import RunConfig, parse
 from gtrain.runs.locating import exists
@@ -32,7 +32,7 @@ def check_source(
     source: str, base: Path, hint: str = "Give the graph's file or folder.", *, downloads: bool = True
 ) -> str:
     """`source` has been looked for in `base`."""
-    is_there = source == digits.NAME or (Path(source).is_absolute() and exists(Path(source)))
+    is_there = source == named.DIGITS or (Path(source).is_absolute() and exists(Path(source)))
     if is_there or (downloads and is_name(source)):
         return source
     raise InputError(f"{base / source} does not exist. {hint}")

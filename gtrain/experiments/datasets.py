@@ -11,7 +11,7 @@ from gtrain.graph.graph import Graph
 from gtrain.memory import usage
 from gtrain.readers.load import load_graph
 from gtrain.readers.tables import parts
-from gtrain.readers.tables.sources import split_sheet
+from gtrain.readers.tables.formats import split_sheet
 from gtrain.runs.config import RunConfig
 from gtrain.runs.folder import CONFIG
 from gtrain.training.hardware import find_device

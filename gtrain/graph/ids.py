@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gtrain.arrays import Array
 from gtrain.kernels.jit import kernel
-from gtrain.memory import arena
+from gtrain.memory import spill
 from gtrain.memory.arrow import bytes_of, changed, is_one_run, offsets_of, runs, taken
 
 _AT_ONCE = 1 << 16
@@ -128,15 +128,18 @@ class IndexedIds(Ids):
 
     def _append(self, offsets: Array, text: Array) -> None:
         count, end = len(self), int(self._offsets[len(self)])
-        self._offsets = arena.grown(self._offsets, count + len(offsets))
-        self._text = arena.grown(self._text, end + len(text))
+        self._offsets = spill.grown(self._offsets, count + len(offsets))
+        self._text = spill.grown(self._text, end + len(text))
         self._offsets[count : count + len(offsets)] = end + offsets
         self._text[end : end + len(text)] = text
         self.arrow = Ids.from_arrays(self._offsets[: count + len(offsets)], self._text).arrow
 
     def _hash_the_rest(self) -> None:
         if len(self._slots) < 2 * len(self):
-            self._slots, self._hashed = arena.zeros(1 << (2 * len(self) - 1).bit_length(), np.uint32), 0
+            self._slots, self._hashed = (
+                spill.SpillArena().zeros(1 << (2 * len(self) - 1).bit_length(), np.uint32),
+                0,
+            )
         for start in range(self._hashed, len(self), _AT_ONCE):
             self._hashed = min(len(self), start + _AT_ONCE)
             self._probe(

@@ -8,9 +8,24 @@ import numpy as np
 import pyarrow as pa
 
 from gtrain.arrays import Array
-from gtrain.memory.arena import SpillArena, need
+from gtrain.memory import limit
+from gtrain.memory.spill import SpillArena
 
 RUN = 1 << 21  # bytes; cutting a run into words, say, takes some twenty times as much
+_UNCHECKED = 8 << 20  # bytes that a reader may take without asking
+
+
+def check_reader_room(size: int, what: str) -> None:
+    """Call `limit.need` for a reader, after freeing Arrow's idle memory."""
+    if size > _UNCHECKED and size > limit.room():
+        release()
+        limit.need(size, what, spare=max(0, size - limit.used()))  # arenas may take half of a bound
+
+
+def release() -> None:
+    """Return the idle memory of Arrow's allocator and of the C library's to the system."""
+    pa.default_memory_pool().release_unused()
+    limit.trim()
 
 
 def offsets_of(values: Any) -> Array:
@@ -166,7 +181,7 @@ class _Whole:
 
     def array(self, arena: SpillArena) -> Any:
         if not self.flat:
-            need(self.size, f"A column of the type {self.kind}")
+            check_reader_room(self.size, f"A column of the type {self.kind}")
             return pa.concat_arrays(self.others)
 
         def bits(flags: Array) -> Array:

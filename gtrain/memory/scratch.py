@@ -6,8 +6,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from gtrain.cache import cache_home
 from gtrain.errors import InputError
+from gtrain.files import cache_home
 
 OTHER_SCRATCH = "Free some space, or set GTRAIN_SCRATCH to a folder on another disk."
 

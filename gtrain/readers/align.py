@@ -30,16 +30,15 @@ from gtrain.readers.columns.encoders import ENCODERS
 from gtrain.readers.columns.matrices import side_by_side
 from gtrain.readers.config import FILE_KEYS, ForPrediction
 from gtrain.readers.files import format_of, suffix
-from gtrain.readers.needs import check_memory, leaving_room
-from gtrain.readers.prepare import extracted
+from gtrain.readers.prepare import check_memory, extracted, leaving_room
 from gtrain.readers.schema import Schema, TypeSchema
 from gtrain.readers.signatures import MATRIX_MARKET
 from gtrain.readers.sources import read_source
 from gtrain.readers.tables import parts
-from gtrain.readers.tables.bins import EdgeBins
 from gtrain.readers.tables.classes import as_trained
+from gtrain.readers.tables.edges import EdgeBins
+from gtrain.readers.tables.formats import WORKBOOKS, sheet_names, split_sheet
 from gtrain.readers.tables.readings import READINGS
-from gtrain.readers.tables.sources import WORKBOOKS, sheet_names, split_sheet
 from gtrain.readers.tables.table import find_name
 
 Fallbacks = Counter[str]

@@ -10,12 +10,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, BinaryIO, cast
+
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 from gtrain.errors import InputError
 from gtrain.memory import limit
 from gtrain.readers import signatures
-from gtrain.readers.progress import watched
 
 log = logging.getLogger("gtrain")
 
@@ -28,6 +30,7 @@ _MARKS = {  # UTF-32's mark starts with UTF-16's, so it comes first
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+LARGE = 32 << 20  # bytes; anything smaller is read before a bar could be seen
 
 
 def find(folder: Path, name: str) -> Path | None:
@@ -147,3 +150,22 @@ def _is_utf8(file: Path) -> bool:
         except UnicodeDecodeError:
             return False
     return True
+
+
+@contextmanager
+def watched(file: Path) -> Iterator[IO[bytes]]:
+    with file.open("rb") as stream, with_bar(stream, file.stat().st_size, f"Reading {file.name}") as counted:
+        yield counted
+
+
+@contextmanager
+def with_bar(stream: BinaryIO, size: int, text: str) -> Iterator[IO[bytes]]:
+    """Where standard error is no terminal, the bar is printed once, when it ends."""
+    if size < LARGE:
+        yield stream
+        return
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn()
+    with Progress(
+        *columns, TimeRemainingColumn(), console=Console(stderr=True), redirect_stdout=False
+    ) as bar:
+        yield bar.wrap_file(stream, size, description=text)

@@ -11,8 +11,7 @@ from gtrain.graph.build.splits import make_splits
 from gtrain.graph.graph import Graph
 from gtrain.memory.limit import bounded
 from gtrain.readers.config import DataConfig
-from gtrain.readers.needs import leaving_room
-from gtrain.readers.prepare import prepare
+from gtrain.readers.prepare import leaving_room, prepare
 from gtrain.readers.sources import read_source
 from gtrain.readers.summary import unreached_labels
 from gtrain.settings import Bytes, Settings

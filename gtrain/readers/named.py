@@ -9,10 +9,11 @@ import urllib.request
 import zipfile
 from pathlib import Path
 
-from gtrain.cache import cache_home
 from gtrain.errors import InputError
-from gtrain.readers import digits, zips
-from gtrain.readers.progress import with_bar
+from gtrain.files import cache_home
+from gtrain.graph.build.raw import RawGraph
+from gtrain.readers import arrays, zips
+from gtrain.readers.files import with_bar
 
 log = logging.getLogger("gtrain")
 
@@ -34,10 +35,13 @@ DATASETS: dict[str, tuple[str, list[str]]] = {
     "reddit": ("https://data.dgl.ai/dataset", ["reddit.zip"]),
 }
 _PATIENCE = 30  # seconds of silence from the server
+DIGITS = "digits"
+_NEIGHBOURS = 8
+_DARKEST = 16
 
 
 def is_name(text: str) -> bool:
-    return text == digits.NAME or text.lower() in DATASETS
+    return text == DIGITS or text.lower() in DATASETS
 
 
 def fetch(name: str) -> Path:
@@ -86,3 +90,11 @@ def _download(url: str, file: Path, name: str) -> None:
             "If this machine is "
             "offline, download and unpack it elsewhere, and give its folder in place of the name."
         ) from None
+
+
+def read_digits() -> RawGraph:
+    from sklearn.datasets import load_digits
+    from sklearn.neighbors import kneighbors_graph
+
+    images, labels = load_digits(return_X_y=True)
+    return arrays.read({"adj_t": kneighbors_graph(images, _NEIGHBOURS), "x": images / _DARKEST, "y": labels})

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.build.extract import extract
 from gtrain.graph.build.labels import check_classes, read_labels
-from gtrain.graph.build.raw import Nodes, RawGraph, build_graph, target_of, with_rows
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph, target_of, with_rows
 from gtrain.graph.build.splits import is_labelled, make_splits, split_by_time
 from gtrain.graph.graph import Graph
 from gtrain.graph.store import check_room_for
@@ -20,10 +21,14 @@ from gtrain.memory import limit
 from gtrain.readers.columns import features
 from gtrain.readers.columns.leaks import Leaks
 from gtrain.readers.config import DataConfig
-from gtrain.readers.needs import check_memory, memory_to_build
 from gtrain.readers.summary import unreached_labels
 
 log = logging.getLogger("gtrain")
+_PIECES = 40 << 20
+_A_SMALL_GRAPHS_EDGE = 64  # bytes, until that comes to `_PIECES`
+_A_NODE, _AN_EXTRACTED_NODE = 12, 48
+_A_DRAWN_NODE = 56  # a labelled one, where gtrain makes a part of the split
+_READERS_SHARE = 0.25  # of the room under a bound
 
 
 def prepare(raw: RawGraph, config: DataConfig, store: Path | None = None) -> Graph:
@@ -80,3 +85,26 @@ def _encoded(nodes: Nodes, training: tuple[Array, Array] | None, config: DataCon
     encoders = features.fit(found, cells, config)
     matrix = features.encode(found, encoders, config, leaks=Leaks(*training) if training else None).matrix
     return replace(nodes, features=matrix, encoders=tuple(e.model_dump(mode="json") for e in encoders))
+
+
+def leaving_room() -> AbstractContextManager[None]:
+    """While files are read, it is not yet known how many nodes will need room."""
+    return limit.reserved(0 if limit.bound() is None else int((1 - _READERS_SHARE) * max(0, limit.room())))
+
+
+def memory_to_build(raw: RawGraph, config: DataConfig, labelled: int) -> int:
+    nodes, edges = sum(each.count for each in raw.nodes), sum(np.size(each.src) for each in raw.edges)
+    draws = config.resplit or "val" not in raw.splits or config.train_fraction < 1
+    return (
+        min(_PIECES, _A_SMALL_GRAPHS_EDGE * (nodes + edges))
+        + nodes * (_AN_EXTRACTED_NODE if config.hops else _A_NODE)
+        + draws * labelled * _A_DRAWN_NODE
+    )
+
+
+def check_memory(raw: RawGraph, config: DataConfig, labelled: int) -> None:
+    build_graph(RawGraph([Nodes(2)], [Edges([1, 0], [1, 0])]))  # so that the kernels are loaded, and counted
+    nodes = sum(each.count for each in raw.nodes)
+    size = memory_to_build(raw, config, labelled)
+    spare = int(size * _READERS_SHARE / (1 - _READERS_SHARE))
+    limit.need(size, f"Building a graph of {nodes:,} nodes", spare=spare)

@@ -12,14 +12,15 @@ from gtrain.errors import InputError
 from gtrain.graph.build.raw import RawGraph
 from gtrain.graph.graph import Graph
 from gtrain.graph.store import is_store, open_store
-from gtrain.readers import array_labels, arrays, attributes, digits, named, networkx, pyg, unused, zips
+from gtrain.readers import array_labels, arrays, attributes, named, networkx, pyg, unused, zips
 from gtrain.readers.columns.column import some
 from gtrain.readers.config import FILE_KEYS, GENERAL_KEYS, DataConfig
 from gtrain.readers.files import suffix
 from gtrain.readers.layouts import geom_gcn, hgb, linqs, mat, npy, npz, ogb, planetoid, reddit, saint
-from gtrain.readers.tables import discovery, graph_files, layout
+from gtrain.readers.named import DIGITS, read_digits
+from gtrain.readers.tables import discovery, layout, read
+from gtrain.readers.tables.formats import is_frame, split_sheet
 from gtrain.readers.tables.read import read_layout
-from gtrain.readers.tables.sources import is_frame, split_sheet
 
 log = logging.getLogger("gtrain")
 
@@ -74,13 +75,13 @@ def read_source(data: Any, config: DataConfig) -> Found:
 def _read_path(name: str | os.PathLike[str], config: DataConfig) -> Found:
     path = Path(name).expanduser()
     if not split_sheet(path)[0].exists():
-        if name == digits.NAME:
+        if name == DIGITS:
             if config.nodes and not config.edges:  # the demo stands in where no edges are named
                 raise InputError(discovery.NO_EDGES)
             arrays.check_split_index(config.split_index, 1)
-            return _checked(digits.read(), config, "")
+            return _checked(read_digits(), config, "")
         if not isinstance(name, str) or not named.is_name(name):
-            near = get_close_matches(str(name), [*named.DATASETS, digits.NAME], n=1, cutoff=0.75)
+            near = get_close_matches(str(name), [*named.DATASETS, DIGITS], n=1, cutoff=0.75)
             hint = (
                 f"Did you mean the dataset {near[0]!r}?" if near else "Give the file or folder of the graph."
             )
@@ -169,7 +170,7 @@ def _graph_within(path: Path, config: DataConfig) -> Path:
 
 
 def _tables(found: layout.Layout, config: DataConfig) -> Found:
-    found, config = graph_files.opened(found, config)
+    found, config = read.opened(found, config)
     return _checked(
         read_layout(found, config), config, "", tuple(DataConfig.model_fields), plain_labels=False
     )

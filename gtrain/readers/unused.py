@@ -15,8 +15,8 @@ from gtrain.readers.columns.column import loose, some
 from gtrain.readers.config import FILE_KEYS, DataConfig
 from gtrain.readers.files import first_bytes, suffix
 from gtrain.readers.tables import discovery, parts
+from gtrain.readers.tables.formats import SUFFIXES, split_sheet
 from gtrain.readers.tables.layout import Layout
-from gtrain.readers.tables.sources import SUFFIXES, split_sheet
 
 log = logging.getLogger("gtrain")
 

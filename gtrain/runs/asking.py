@@ -11,7 +11,7 @@ from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
 from gtrain.graph.ids import Ids
-from gtrain.readers.id_list import read_ids
+from gtrain.readers.tables.numbering import read_ids
 from gtrain.runs import folder as run_folder
 from gtrain.runs.config import RunConfig, merge, parse, read_toml
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gtrain.readers.config import FILE_KEYS
-from gtrain.readers.tables.sources import split_sheet
+from gtrain.readers.tables.formats import split_sheet
 
 _PATH = (str, os.PathLike)
 

@@ -18,7 +18,7 @@ from gtrain.graph.graph import Graph
 from gtrain.inference.needs import needs
 from gtrain.memory import usage
 from gtrain.models.stack import Network
-from gtrain.readers import digits
+from gtrain.readers import named
 from gtrain.readers.load import load_graph
 from gtrain.runs import folder as run_folder
 from gtrain.runs import resuming
@@ -123,7 +123,7 @@ class _Job:
 
     def begin(self, out: Path | None) -> Run:
         asked = parse(self.given)
-        source = self._source(asked) if _names_data(self.source, asked) else digits.NAME
+        source = self._source(asked) if _names_data(self.source, asked) else named.DIGITS
         name, graph = _dataset_name(source), self._graph(source, asked)
         acting = choices(self.given, graph)
         config = resolve_with(acting, self.given | {"dataset": name}, graph)

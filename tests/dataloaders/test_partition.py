@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gtrain import Trainer, load_graph
-from gtrain.dataloaders import Loader, coarsening
-from gtrain.dataloaders.partition import partition
+from gtrain.dataloaders import Loader
+from gtrain.dataloaders.partition import both_ways, coarsened, partition
 from gtrain.kernels.sparse import entry_rows
 from gtrain.models import build_model
 from tests.dataloaders.variants import draws, graph_of, pairs_of
@@ -76,14 +76,14 @@ def test_any_graph_is_partitioned_in_silence(capfd, seed, directed, parts, heavy
 
 def test_groups_keep_their_strongest_links(monkeypatch):
     graph = plain_graph(directed=True, nodes=400, edges=6000)
-    edges, weights = coarsening.both_ways(graph), np.ones(400, np.int32)
-    group, loads, links = coarsening.coarsened(edges, weights, 4)
+    edges, weights = both_ways(graph), np.ones(400, np.int32)
+    group, loads, links = coarsened(edges, weights, 4)
     counts = np.zeros(links.shape)
     np.add.at(counts, (group[entry_rows(graph.indptr)], group[graph.indices]), 1)
     counts = (counts + counts.T) * (1 - np.eye(len(loads)))
     assert np.array_equal(links.toarray(), counts) and np.array_equal(loads, np.bincount(group))
-    monkeypatch.setattr(coarsening, "_MOST_LINKS", 0)
-    few = coarsening.coarsened(edges, weights, 4)[2].toarray()
+    monkeypatch.setattr("gtrain.dataloaders.partition._MOST_LINKS", 0)
+    few = coarsened(edges, weights, 4)[2].toarray()
     assert np.count_nonzero(few) <= 16 * len(loads) < np.count_nonzero(counts) and (few == few.T).all()
     assert np.array_equal(np.sort(few)[:, -8:], np.sort(counts)[:, -8:])
 
@@ -94,10 +94,10 @@ def test_groups_keep_their_strongest_links(monkeypatch):
     ids=["chain", "stars", "dust"],
 )
 def test_groups_are_few_where_propagation_leaves_many(monkeypatch, edges, most_cut):
-    monkeypatch.setattr(coarsening, "_MOST_GROUPS", 0)
+    monkeypatch.setattr("gtrain.dataloaders.partition._MOST_GROUPS", 0)
     graph = graph_of(np.random.default_rng(0).permutation(4000)[np.array(edges)].tolist(), 4000)
     weights = np.ones(4000, np.int32)
-    assert len(coarsening.coarsened(coarsening.both_ways(graph), weights, 4)[1]) <= 256
+    assert len(coarsened(both_ways(graph), weights, 4)[1]) <= 256
     part = partition(graph, 4, weights)
     assert cut(graph, part) <= most_cut and np.bincount(part).max() <= 1150
 

@@ -18,7 +18,7 @@ import gtrain
 from gtrain import InputError, load_graph
 from gtrain.cli.main import app
 from gtrain.graph import mapped
-from gtrain.graph.build import sorting
+from gtrain.graph.build.edges import sort_into
 from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
 from gtrain.graph.store import write_store
 from gtrain.kernels import jit
@@ -32,7 +32,7 @@ from tests.readers.helpers import features_of, told
 def force_to_disk(monkeypatch, at_once=16):
     monkeypatch.setattr(limit, "fits", lambda size: False)
     monkeypatch.setattr(chunks, "AT_ONCE", at_once)
-    monkeypatch.setattr(sorting, "_BUCKET", at_once)
+    monkeypatch.setattr("gtrain.graph.build.edges._BUCKET", at_once)
 
 
 def run(*arguments):
@@ -255,7 +255,7 @@ def test_too_little_disk_is_refused_before_the_sorting(full, message, tmp_path, 
     )
     sizes = []
     monkeypatch.setattr(
-        "gtrain.graph.build.edges.sort_into", lambda *a: sizes.append(len(a[2])) or sorting.sort_into(*a)
+        "gtrain.graph.build.edges.sort_into", lambda *a: sizes.append(len(a[2])) or sort_into(*a)
     )
     with pytest.raises(InputError, match=f"{message} in {tmp_path / full}"):
         run("import", data, "--out", out / "store")
@@ -297,7 +297,7 @@ def test_compiling_is_no_warning_about_the_data(tmp_path, monkeypatch, caplog):
         jit._CompileNotice().on_start(
             SimpleNamespace(data={"dispatcher": SimpleNamespace(py_func=summarise)})
         )
-        return sorting.sort_into(*given)
+        return sort_into(*given)
 
     data = save(tmp_path, plain_arrays())
     before = run("inspect", data, "--json").stdout

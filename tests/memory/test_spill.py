@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gtrain import InputError
-from gtrain.memory import arena, limit, spill
+from gtrain.memory import limit, spill
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="private memory is read from /proc")
 MIB = 1 << 20
@@ -61,7 +61,7 @@ def test_without_a_bound_what_has_room_in_memory_needs_no_scratch_disk(trouble, 
     monkeypatch.setattr(
         shutil, "disk_usage", lambda _: SimpleNamespace(free=MIB if trouble == "full" else 1e12)
     )
-    assert limit.fits(120 * MIB) and arena.zeros(2 * MIB, np.uint8).size == 2 * MIB
+    assert limit.fits(120 * MIB) and spill.SpillArena().zeros(2 * MIB, np.uint8).size == 2 * MIB
     with pytest.raises(InputError, match="GTRAIN_SCRATCH"):
         spill.zeros(200 * MIB, np.uint8)
     with limit.bounded(720 * MIB):

@@ -20,8 +20,8 @@ import scipy.sparse
 import torch
 
 from gtrain import InputError, load_graph
-from gtrain.cache import cache_home
 from gtrain.experiments.datasets import content_key
+from gtrain.files import cache_home
 from gtrain.graph.store import write_store
 from gtrain.readers import zips
 from gtrain.readers.align import load_like

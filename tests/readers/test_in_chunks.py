@@ -14,11 +14,11 @@ import pytest
 
 from gtrain import InputError, load_graph
 from gtrain.graph.ids import Ids, IndexedIds
-from gtrain.memory import arena, arrow, limit
+from gtrain.memory import arrow, limit, spill
 from gtrain.readers.align import load_like
 from gtrain.readers.columns import matrices
 from gtrain.readers.schema import Schema
-from gtrain.readers.tables import delimited, records, sources
+from gtrain.readers.tables import delimited, formats, records
 from tests.readers.helpers import edges_of, features_of, labels_of, write
 
 COUNT, MIB = 120, 1 << 20
@@ -29,12 +29,12 @@ def shrink(monkeypatch):
     """Make runs a few rows long, and put every shelf on disk."""
 
     def shrink():
-        for module in (arrow, matrices, records, sources):
+        for module in (arrow, matrices, records, formats):
             monkeypatch.setattr(module, "RUN", 700)
         monkeypatch.setattr(delimited, "_BLOCK", 1500)
-        monkeypatch.setattr(arena, "_SMALL", 0)
-        monkeypatch.setattr(arena, "_LEAST_FILE", 1 << 16)
-        monkeypatch.setattr(arena, "_is_plenty", lambda size: False)
+        monkeypatch.setattr(spill, "_SMALL", 0)
+        monkeypatch.setattr(spill, "_LEAST_FILE", 1 << 16)
+        monkeypatch.setattr(spill, "_is_plenty", lambda size: False)
 
     return shrink
 
@@ -209,7 +209,7 @@ def test_columns_past_the_bound_take_no_private_memory():
     run = pa.array(["x" * 1000] * 1000, pa.large_string())
     with limit.bounded((before := limit.used()) + 50 * MIB):
         (column,) = arrow.joined([run] for _ in range(100))
-        arena.release()
+        arrow.release()
         assert column.nbytes > 95 * MIB and limit.used() - before < 40 * MIB
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gtrain import InputError, load_graph
-from gtrain.cache import cache_home
+from gtrain.files import cache_home
 from tests.graphs import plain_arrays
 from tests.readers.helpers import told
 

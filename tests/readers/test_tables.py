@@ -11,8 +11,8 @@ import pytest
 import scipy.sparse
 
 from gtrain import InputError, load_graph
-from gtrain.readers.id_list import read_ids
 from gtrain.readers.tables import delimited
+from gtrain.readers.tables.numbering import read_ids
 from tests.readers.helpers import (
     EDGES,
     NODES,

@@ -6,7 +6,7 @@ import pytest
 from gtrain import InputError, load_graph
 from gtrain.memory import limit
 from gtrain.readers.align import load_like
-from gtrain.readers.columns import wide
+from gtrain.readers.columns import numbers
 from gtrain.readers.schema import Schema
 from gtrain.readers.tables import delimited
 from tests.readers.helpers import features_of, told, write
@@ -38,14 +38,16 @@ def test_the_shortcuts_give_the_same_graph(saving, tmp_path, monkeypatch):
     quick = load_graph(tmp_path)
     assert features_of(load_like(Schema.of(quick), tmp_path).graph).tolist() == features_of(quick).tolist()
     monkeypatch.undo()
-    monkeypatch.setattr(wide, "_WIDE", 1000)
+    monkeypatch.setattr(numbers, "_WIDE", 1000)
     slow = load_graph(tmp_path)
     assert (told(quick), quick.target.encoders) == (told(slow), slow.target.encoders)
 
 
 def test_a_wide_table_is_parsed_in_few_calls(monkeypatch):
     calls = []
-    monkeypatch.setattr(wide, "plain_numbers", lambda v, own=wide.plain_numbers: calls.append(1) or own(v))
+    monkeypatch.setattr(
+        numbers, "plain_numbers", lambda v, own=numbers.plain_numbers: calls.append(1) or own(v)
+    )
     monkeypatch.setattr("gtrain.readers.columns.encoders.read_marked", None)
     x = RNG.normal(size=(COUNT, 1000))
     nodes = pd.concat([NODES[["id", "label"]], pd.DataFrame(x)], axis=1)

@@ -11,9 +11,8 @@ from gtrain.dataloaders import cache
 from gtrain.dataloaders.loader import Loader
 from gtrain.dataloaders.registry import make_sampler
 from gtrain.errors import InputError
-from gtrain.experiments.runner.budgets import methods, sampler_table
 from gtrain.experiments.runner.plan import Job
-from gtrain.experiments.runner.spec import spelled
+from gtrain.experiments.runner.spec import methods, sampler_table, spelled
 from gtrain.files import write_text
 from gtrain.graph.graph import Graph
 from gtrain.labels.metrics import Evaluation

@@ -8,10 +8,10 @@ from typing import TypeVar
 from gtrain.errors import InputError
 from gtrain.experiments.datasets import digest
 from gtrain.experiments.runner import jobs
+from gtrain.experiments.runner.jobs import Worker
 from gtrain.experiments.runner.outcomes import Outcome, read_outcome
 from gtrain.experiments.runner.plan import Cell, Experiment, Job
 from gtrain.experiments.runner.report import write_results
-from gtrain.experiments.runner.worker import Worker
 from gtrain.report.score_rows import TITLES
 
 log = logging.getLogger("gtrain")

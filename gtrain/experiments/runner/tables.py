@@ -15,7 +15,7 @@ ENVIRONMENTS = "Versions and hardware"
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultTable:
     title: str
     columns: dict[str, list[str]]
     texts: int  # the first columns are words, and the rest numbers
@@ -60,7 +60,7 @@ def _filled(columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
     return {title: cells for title, cells in columns.items() if any(cells)}
 
 
-def scores(rows: Sequence[Row]) -> Table:
+def scores(rows: Sequence[Row]) -> ResultTable:
     counts = [(len(row.finished), len(row.outcomes)) for row in rows]
     smoothed = any(outcome.values["smoothed"] for row in rows for outcome in row.finished)
     plain = all(row.cell.metric == "accuracy" for row in rows)
@@ -86,10 +86,10 @@ def scores(rows: Sequence[Row]) -> Table:
         if row.spread("val_accuracy") and not row.spread("val_score")
     ]
     title = "Accuracy, in percent" if plain else "Scores, in percent"
-    return Table(title, _filled(columns), 2 if plain else 3, [note], missing)
+    return ResultTable(title, _filled(columns), 2 if plain else 3, [note], missing)
 
 
-def costs(rows: Sequence[Row]) -> Table:
+def costs(rows: Sequence[Row]) -> ResultTable:
     keys = {
         "preprocessing": "prepare_seconds",
         "epoch": "epoch_seconds",
@@ -107,23 +107,23 @@ def costs(rows: Sequence[Row]) -> Table:
         "training adds to the process. Peak MiB: the whole process, over the whole run."
     )
     columns = _names(rows) | {title: _column(rows, key, _figure) for title, key in keys.items()}
-    return Table("Seconds and memory", _filled(columns), 2, [note])
+    return ResultTable("Seconds and memory", _filled(columns), 2, [note])
 
 
-def published(rows: Sequence[Row]) -> Table:
+def published(rows: Sequence[Row]) -> ResultTable:
     cited = [row for row in rows if row.cell.published or row.cell.note]
     columns = {"source": [row.cell.source for row in cited], "note": [row.cell.note.strip() for row in cited]}
-    return Table("Published figures", _filled(_names(cited) | columns), 4)
+    return ResultTable("Published figures", _filled(_names(cited) | columns), 4)
 
 
-def failures(rows: Sequence[Row]) -> Table:
+def failures(rows: Sequence[Row]) -> ResultTable:
     failed = [(row, outcome) for row in rows for outcome in row.outcomes if outcome.error]
     columns = {"run": [o.job.folder.name for _, o in failed], "error": [o.error for _, o in failed]}
     note = "Each has its traceback in a file beside its run folder. The same command tries them again."
-    return Table("Failed runs", _filled(_names([row for row, _ in failed]) | columns), 4, [note])
+    return ResultTable("Failed runs", _filled(_names([row for row, _ in failed]) | columns), 4, [note])
 
 
-def inference(row: Row) -> Table:
+def inference(row: Row) -> ResultTable:
     def column(key: str, form: Callable[[Spread], str]) -> list[str]:
         return [form(Spread(method[key], None)) if key in method else "" for method in row.compared]
 
@@ -139,10 +139,10 @@ def inference(row: Row) -> Table:
         "percent. As exact: the share of nodes that get exact inference's answer. Seconds: the median pass, "
         "sampling included."
     )
-    return Table(f"Inference: {row.cell.title}", _filled(columns), 2, [note])
+    return ResultTable(f"Inference: {row.cell.title}", _filled(columns), 2, [note])
 
 
-def environments(rows: Sequence[Row]) -> Table:
+def environments(rows: Sequence[Row]) -> ResultTable:
     seen: dict[str, dict[str, None]] = {}
     for outcome in (outcome for row in rows for outcome in row.finished):
         for key, value in flat(outcome.environment).items():
@@ -150,7 +150,7 @@ def environments(rows: Sequence[Row]) -> Table:
     mixed = any(len(values) > 1 for values in seen.values())
     notes = ["The runs differ in these, so their times may not compare. runs.csv has each run's."] * mixed
     columns = {"part": list(seen), "value": ["; ".join(values) for values in seen.values()]}
-    return Table(ENVIRONMENTS, _filled(columns), 2, warnings=notes)
+    return ResultTable(ENVIRONMENTS, _filled(columns), 2, warnings=notes)
 
 
 def cell_records(rows: Sequence[Row]) -> Iterator[dict[str, Any]]:

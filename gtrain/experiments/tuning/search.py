@@ -18,8 +18,7 @@ from gtrain.errors import InputError
 from gtrain.experiments.datasets import LastGraph
 from gtrain.experiments.runner.spec import spelled
 from gtrain.experiments.runner.tables import as_csv
-from gtrain.experiments.tuning.setup import BEST, TRIALS, Setup
-from gtrain.experiments.tuning.space import Space, suggest
+from gtrain.experiments.tuning.setup import BEST, TRIALS, Setup, Space, suggest
 from gtrain.files import write_text
 from gtrain.memory.buffers import is_out_of_memory
 from gtrain.report.score_rows import TITLES

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 from gtrain.errors import InputError
 from gtrain.experiments.datasets import LastGraph, digest
 from gtrain.experiments.tuning import setup as setups
-from gtrain.experiments.tuning.setup import Request, Setup
-from gtrain.experiments.tuning.space import check_space, default_space
+from gtrain.experiments.tuning.setup import Request, Setup, check_space, default_space
 from gtrain.runs import folder as run_folder
 from gtrain.runs.config import merge, parse
 from gtrain.runs.defaults import resolve

@@ -6,17 +6,13 @@ import numpy as np
 import scipy.sparse
 import torch
 
-from gtrain.memory import spill
-from gtrain.errors import InputError
-from gtrain.memory.chunks import accumulate
-from gtrain.memory.chunks import converted
-from gtrain.memory.chunks import first_where
-from gtrain.memory.chunks import pieces_of
-from gtrain.memory.chunks import taken
-from gtrain.kernels.cpu.floats import raw
 from gtrain.arrays import Array
+from gtrain.errors import InputError
+from gtrain.kernels.cpu.floats import raw
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
+from gtrain.memory import spill
+from gtrain.memory.chunks import accumulate, converted, first_where, pieces_of, taken
 
 Precision = Literal["fp32", "fp16", "bf16"]
 # Each with the numpy type that holds it, as numpy has no bf16.

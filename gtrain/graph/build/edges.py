@@ -6,26 +6,24 @@ Each list, and each turned round, is sorted into a run of one work array. The ru
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from gtrain.memory import scratch
-from gtrain.memory import spill
-from gtrain.memory.limit import fits
+from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.graph import Relation
-from gtrain.memory.chunks import accumulate
-from gtrain.memory.chunks import row_pieces
-from gtrain.graph.build.sorting import HALF
-from gtrain.graph.build.sorting import LOWER
-from gtrain.graph.build.sorting import sort_into
-from gtrain.kernels.jit import NO_INDEX
-from gtrain.kernels.jit import NO_VALUES
-from gtrain.arrays import Array
-from gtrain.kernels.jit import kernel
+from gtrain.kernels.jit import NO_INDEX, NO_VALUES, kernel
+from gtrain.memory import limit, scratch, spill
+from gtrain.memory.chunks import accumulate, pieces, row_pieces
 
 _PIECES_AT_ONCE = 16  # of rows that all relations write into, before the next rows are touched
+_HALF = 32  # bits: a key has the destination in its upper half, and the source in its lower
+_LOWER = (1 << _HALF) - 1
+_DIGIT = 11  # bits that one pass sorts by
+_DIGITS = 1 << _DIGIT
+_BUCKET = 1 << 16  # edges, which the processor's cache holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +103,8 @@ def join_edges(
 def _check_scratch(edges: int, weighted: bool, *, typed: bool) -> None:
     """Each array that is made later checks for itself, but a refusal is better before the sorting."""
     work, rows = edges * (8 + 4 * weighted), edges * 4 * (1 + weighted + typed)
-    if not fits(work):
-        scratch.check_scratch(work + (0 if fits(rows) else rows), "Sorting the edges")
+    if not limit.fits(work):
+        scratch.check_scratch(work + (0 if limit.fits(rows) else rows), "Sorting the edges")
 
 
 def _reverse(relation: Relation) -> Relation:
@@ -184,18 +182,18 @@ def _write(
     """Move the cursors up to the row `stop`, and `free` on by each edge. Arrays that are empty stay so."""
     for number in range(len(cursors)):
         one, one_end, two, two_end, first_src, first_dst = cursors[number]
-        limit = stop - first_dst << HALF
+        bound = stop - first_dst << _HALF
         while True:
-            first = keys[one] if one < one_end else limit
-            second = keys[two] if two < two_end else limit
+            first = keys[one] if one < one_end else bound
+            second = keys[two] if two < two_end else bound
             key = min(first, second)
-            if key >= limit:
+            if key >= bound:
                 break
-            row = first_dst + (key >> HALF)
+            row = first_dst + (key >> _HALF)
             position = free[row]
             free[row] = position + 1
             if len(indices):
-                indices[position] = first_src + (key & LOWER)
+                indices[position] = first_src + (key & _LOWER)
             if len(relations):
                 relations[position] = number
             if len(weights):
@@ -204,3 +202,90 @@ def _write(
             one += first == key
             two += second == key
         cursors[number, 0], cursors[number, 2] = one, two
+
+
+def sort_into(keys: Array, weights: Array, src: Array, dst: Array, weight: Array | None, rows: int) -> int:
+    """Write the edges at the start of `keys` and `weights`, and return how many they have become.
+
+    Destinations are below `rows`. The weights of repeats add, and an edge of no weight is left out.
+    """
+    if not len(src):
+        return 0
+    weights = NO_VALUES if weight is None else weights
+    shift = max(0, (rows - 1).bit_length() - min(_DIGIT, (len(src) // _BUCKET).bit_length()))
+    sizes = np.zeros(((rows - 1) >> shift) + 1, np.int64)
+    for part in pieces(len(dst)):
+        sizes += np.bincount(dst[part].astype(np.int64) >> shift, minlength=len(sizes))
+    starts = np.concatenate([[0], np.cumsum(sizes)])
+    free = starts.copy()
+    for part in pieces(len(dst)):
+        packed = dst[part].astype(np.int64) << _HALF | src[part].astype(np.int64)
+        values = NO_VALUES if weight is None else weight[part].astype(np.float32)
+        _deal(packed, values, _HALF + shift, free, keys, weights)
+    spare_keys = spill.zeros(sizes.max(), np.int64)
+    spare_weights = NO_VALUES if weight is None else spill.zeros(sizes.max(), np.float32)
+    count = 0
+    for start, stop in pairwise(starts.tolist()):
+        bucket = keys[start:stop], weights[start:stop]
+        spare = spare_keys[: stop - start], spare_weights[: stop - start]
+        for place in _unsorted_digits(bucket[0]):
+            _deal(*bucket, place, _digit_starts(bucket[0], place), *spare)
+            bucket, spare = spare, bucket
+        count = _merge_repeats(*bucket, keys, weights, count)
+    return count
+
+
+def _unsorted_digits(keys: Array) -> list[int]:
+    """Return the lowest bit of each digit that the keys must still be sorted by."""
+    bits, places = _unsorted_bits(keys), []
+    while bits:
+        places.append(place := (bits & -bits).bit_length() - 1)
+        bits &= -1 << place + _DIGIT
+    return places
+
+
+@kernel
+def _unsorted_bits(keys: Array) -> int:
+    """Edges often come in the order of one of their ends, which the passes keep."""
+    differing = falls = source_falls = 0
+    for edge in range(1, len(keys)):
+        differing |= keys[edge] ^ keys[edge - 1]
+        falls += keys[edge] < keys[edge - 1]
+        source_falls += keys[edge] & _LOWER < keys[edge - 1] & _LOWER
+    return 0 if not falls else differing if source_falls else differing & ~_LOWER
+
+
+@kernel
+def _digit_starts(keys: Array, place: int) -> Array:
+    starts = np.zeros(_DIGITS + 1, np.int64)
+    for key in keys:
+        starts[(key >> place & _DIGITS - 1) + 1] += 1
+    for digit in range(_DIGITS):
+        starts[digit + 1] += starts[digit]
+    return starts
+
+
+@kernel
+def _deal(keys: Array, weights: Array, place: int, free: Array, to_keys: Array, to_weights: Array) -> None:
+    for edge in range(len(keys)):
+        digit = keys[edge] >> place & _DIGITS - 1
+        position = free[digit]
+        free[digit] = position + 1
+        to_keys[position] = keys[edge]
+        if len(weights):
+            to_weights[position] = weights[edge]
+
+
+@kernel
+def _merge_repeats(keys: Array, weights: Array, to_keys: Array, to_weights: Array, count: int) -> int:
+    """May write where it reads, since it never gets ahead."""
+    total = 0.0
+    for edge in range(len(keys)):
+        total += weights[edge] if len(weights) else 1.0
+        if total and (edge + 1 == len(keys) or keys[edge + 1] != keys[edge]):
+            to_keys[count] = keys[edge]
+            if len(weights):
+                to_weights[count] = total
+            count += 1
+            total = 0.0
+    return count

@@ -5,16 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gtrain.memory import spill
-from gtrain.graph.build.raw import Edges
-from gtrain.graph.build.raw import Nodes
-from gtrain.graph.build.raw import RawGraph
-from gtrain.graph.build.raw import checked
-from gtrain.graph.ids import Ids
-from gtrain.memory.chunks import kept
-from gtrain.memory.chunks import pieces
-from gtrain.memory.chunks import taken
 from gtrain.arrays import Array
+from gtrain.graph.build.raw import Edges, Nodes, RawGraph, checked
+from gtrain.graph.ids import Ids
+from gtrain.memory import spill
+from gtrain.memory.chunks import kept, pieces, taken
 
 log = logging.getLogger("gtrain")
 

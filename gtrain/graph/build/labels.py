@@ -5,17 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gtrain.memory import spill
-from gtrain.errors import InputError
-from gtrain.graph.build.arrays import to_numpy
-from gtrain.graph.build.arrays import to_scipy
-from gtrain.memory.chunks import computed
-from gtrain.memory.chunks import distinct
-from gtrain.memory.chunks import filled
-from gtrain.memory.chunks import first_where
-from gtrain.memory.chunks import pieces_of
-from gtrain.memory.chunks import taken
 from gtrain.arrays import Array
+from gtrain.errors import InputError
+from gtrain.graph.build.arrays import to_numpy, to_scipy
+from gtrain.memory import spill
+from gtrain.memory.chunks import computed, distinct, filled, first_where, pieces_of, taken
 
 MOST_CLASSES = 100_000
 

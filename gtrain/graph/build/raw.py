@@ -7,17 +7,12 @@ from typing import Any
 import numpy as np
 
 from gtrain.errors import InputError, unknown
-from gtrain.graph.build.arrays import Precision
-from gtrain.graph.build.arrays import to_features
-from gtrain.graph.build.arrays import to_numpy
-from gtrain.graph.build.edges import EdgeList
-from gtrain.graph.build.edges import join_edges
+from gtrain.graph.build.arrays import Precision, to_features, to_numpy
+from gtrain.graph.build.edges import EdgeList, join_edges
+from gtrain.graph.build.labels import put_test_only_classes_last, read_labels
+from gtrain.graph.build.splits import SplitPlan, make_splits
 from gtrain.graph.graph import Graph, NodeType, Relation
-from gtrain.graph.build.labels import put_test_only_classes_last
-from gtrain.graph.build.labels import read_labels
 from gtrain.memory.chunks import first_where
-from gtrain.graph.build.splits import SplitPlan
-from gtrain.graph.build.splits import make_splits
 
 MOST_NODES = 2**31 - 1
 PLAIN_TYPE, PLAIN_RELATION = "node", "edge"

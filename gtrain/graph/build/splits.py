@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gtrain.memory import spill
+from gtrain.arrays import Array
 from gtrain.errors import InputError, unknown
 from gtrain.graph.graph import select_nodes
-from gtrain.memory.chunks import computed
-from gtrain.memory.chunks import filled
-from gtrain.memory.chunks import pieces_of
-from gtrain.arrays import Array
+from gtrain.memory import spill
+from gtrain.memory.chunks import computed, filled, pieces_of
 
 SPLITS = ("train", "val", "test")
 

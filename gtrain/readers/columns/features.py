@@ -12,14 +12,15 @@ import scipy.sparse
 from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.build.arrays import check_width
-from gtrain.memory.arena import SpillArena, need
+from gtrain.memory.arrow import check_reader_room
+from gtrain.memory.spill import SpillArena
 from gtrain.readers.columns.column import Column, loose, some
 from gtrain.readers.columns.dates import SERIALS
 from gtrain.readers.columns.encoders import KINDS, Encoded, Encoder, Number, Scale, TextModel
 from gtrain.readers.columns.kinds import are_surely_numbers, infer_kind, warn_of_serial_dates
 from gtrain.readers.columns.leaks import Leaks
 from gtrain.readers.columns.matrices import side_by_side, stacked
-from gtrain.readers.columns.wide import plain_columns
+from gtrain.readers.columns.numbers import plain_columns
 from gtrain.readers.config import DataConfig
 
 log = logging.getLogger("gtrain")
@@ -49,7 +50,9 @@ class Features(NamedTuple):
 def fit(found: Columns, cells: Array, config: DataConfig) -> list[Encoder]:
     """Choose and fit an encoder for each column, from these cells alone."""
     encoders, left_out = list[Encoder](), defaultdict(list)
-    need(_AN_ENCODER * len(found.kinds), f"Encoding the {len(found.kinds):,} columns of {found.source}")
+    check_reader_room(
+        _AN_ENCODER * len(found.kinds), f"Encoding the {len(found.kinds):,} columns of {found.source}"
+    )
     columns = [found.columns[name] for name in found.kinds]
     for column, plain in zip(columns, plain_columns(columns, config.decimal), strict=True):
         name, kind = column.name, found.kinds[column.name]

@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 from gtrain.arrays import Array
 from gtrain.graph.ids import IndexedIds
 from gtrain.readers.columns import tokens, vectors
-from gtrain.readers.columns.column import TEXT, Column, distinct, in_words, quoted
+from gtrain.readers.columns.column import TEXT, Column, distinct, in_words, quoted, title_of
 from gtrain.readers.columns.dates import SERIALS, is_date, is_temporal, read_serials
 from gtrain.readers.columns.numbers import is_missing, is_number, plain_numbers, unit_of
-from gtrain.readers.columns.titles import title_of
 
 log = logging.getLogger("gtrain")
 

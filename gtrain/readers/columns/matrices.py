@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from gtrain.arrays import Array
-from gtrain.memory.arena import SpillArena
 from gtrain.memory.arrow import RUN, even_runs
+from gtrain.memory.spill import SpillArena
 
 
 def stacked(blocks: Iterable[Any], rows: int, arena: SpillArena | None = None) -> Any:

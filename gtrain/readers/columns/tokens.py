@@ -13,9 +13,8 @@ import scipy.sparse
 
 from gtrain.arrays import Array
 from gtrain.graph.ids import IndexedIds
-from gtrain.memory import arena
-from gtrain.readers.columns.column import TEXT, Column, tidy, to_array
-from gtrain.readers.columns.titles import title_of
+from gtrain.memory import arrow, spill
+from gtrain.readers.columns.column import TEXT, Column, tidy, title_of, to_array
 
 _UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"  # scripts written without spaces
 _SORTING = 32  # bytes for each token of a vocabulary
@@ -45,8 +44,8 @@ def commonest(
     for run in column.runs():
         found = cut(run)
         counts = found.counts(names.add(found.texts), (len(run), len(names)))
-        np.add.at(spread := arena.grown(spread, len(names)), counts.indices, 1)
-    arena.need(_SORTING * len(names), f"{column.source}: the vocabulary of {column.name!r}")
+        np.add.at(spread := spill.grown(spread, len(names)), counts.indices, 1)
+    arrow.check_reader_room(_SORTING * len(names), f"{column.source}: the vocabulary of {column.name!r}")
     table = pa.table({"name": names.arrow, "cells": spread[: len(names)]})
     order = to_array(pc.sort_indices(table, [("cells", "descending"), ("name", "ascending")])[:most])
     order = order[spread[order] >= least]

@@ -9,10 +9,10 @@ from gtrain.readers.columns.column import some
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import find, need, suffix
 from gtrain.readers.tables.feature_files import read_matrix
+from gtrain.readers.tables.formats import read_table
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.layout import EdgeTable, End, Layout, NodeTable, locate
 from gtrain.readers.tables.read import read_layout
-from gtrain.readers.tables.sources import read_table
 
 log = logging.getLogger("gtrain")
 

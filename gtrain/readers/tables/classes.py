@@ -18,12 +18,24 @@ from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.build.labels import check_classes
 from gtrain.graph.ids import Ids, IndexedIds
-from gtrain.memory.arena import SpillArena, zeros
-from gtrain.memory.arrow import even_runs, runs
+from gtrain.memory.arrow import even_runs, joined, runs
+from gtrain.memory.spill import SpillArena
 from gtrain.readers.columns import tokens
-from gtrain.readers.columns.column import Column, composed, lookalikes, quoted, some, spelling_key, to_array
+from gtrain.readers.columns.column import (
+    TEXT,
+    Column,
+    composed,
+    lookalikes,
+    loose,
+    quoted,
+    some,
+    spelling_key,
+    to_array,
+)
 from gtrain.readers.columns.numbers import is_missing
 from gtrain.readers.config import DataConfig, ForPrediction
+from gtrain.readers.tables.readings import LabelForm, Reading
+from gtrain.readers.tables.table import Table
 
 log = logging.getLogger("gtrain")
 
@@ -34,6 +46,10 @@ _NUMBER = re.compile(r"-?\d+([.,]\d+)*", re.ASCII)
 _LEFT_OUT = -2  # the number of a label that makes its node a labelled one, but is no class
 _NOT_KNOWN = ("-1", "unknown", "unlabelled", "unlabeled")
 _ENOUGH = 8, 50  # labelled nodes from which all, or most, being different is no accident
+_NUMBERED = re.compile(r"(label|class|target)s?[_.]?\d*")
+_SAMPLE = 1000  # rows
+_YES = pa.array(["1", "1.0", "true", "yes", "y", "x"], TEXT)
+_NO = pa.array(["0", "0.0", "false", "no", "n"], TEXT)
 
 
 class Labelled(NamedTuple):
@@ -66,7 +82,10 @@ def to_labels(
             f"{where} has {len(classes):,} classes for {len(ids):,} nodes; with several labels a node, their "
             f"product may be at most {MOST_LABEL_CELLS:,}. Keep the common classes."
         )
-    labels = zeros((len(ids), max(1, len(classes))), np.int8) if several else np.empty(len(ids), np.int64)
+    if several:
+        labels = SpillArena().zeros((len(ids), max(1, len(classes))), np.int8)
+    else:
+        labels = np.empty(len(ids), np.int64)
     labels.fill(-1)
     for nodes, column, cells, codes in parts:
         keep = (numbers[codes] != -1) & (nodes[cells] >= 0)
@@ -245,3 +264,70 @@ def _separator(classes: list[str]) -> str | None:
             if mark in name and len(known.intersection(map(str.strip, name.split(mark)))) >= least:
                 return mark
     return None
+
+
+def joined_labels(table: Table, reading: Reading) -> tuple[Column, list[str]] | None:
+    """Return the labels as one column, and the columns that they came from. `table` has no ids or split.
+
+    Either the cells name classes (`label_1`, `label_2`), or each column is a class with cells of 0 and 1.
+    """
+    numbered = [name for name in table.columns if _NUMBERED.fullmatch(loose(name))]
+    known = reading.labels is not None
+    if not known and len(table.columns) > 1:
+        reading.labels = _form(table, numbered)
+    if reading.labels is None or not table.columns or any(c.is_list for c in table.by_name().values()):
+        return None
+    if reading.labels == "cells" and numbered:
+        table = table.only(numbered)
+    parts = (table.cut(run) for run in even_runs(len(table), 16 * len(table.columns)))
+    (values,) = joined([_labels_of_rows(part, reading.labels)] for part in parts)
+    names = list(table.columns)
+    how = "one label a node" if reading.labels == "one-hot" else "several labels a node"
+    say = log.info if numbered or known else log.warning
+    say(f"{table.source}: the columns {some(names)} give {how}. --label names a single one.")
+    return replace(table[names[0]], values=values), names
+
+
+def _form(table: Table, numbered: list[str]) -> LabelForm | None:
+    if all(_are_marks(column).all() for column in table.by_name().values()):
+        ticks = sum(_holds(column, _YES).astype(np.int32) for column in table.by_name().values())
+        return "marks" if np.max(ticks) > 1 else "one-hot"
+    if table.has_header:
+        return "cells" if len(numbered) > 1 else None
+    # Without names, a further column may as well hold a split or a confidence.
+    rows = zip(*(column.text()[:_SAMPLE].to_pylist() for column in table.by_name().values()), strict=True)
+    return "cells" if are_labels([[cell for cell in row if cell] for row in rows]) else None
+
+
+def are_labels(rows: list[list[str]]) -> bool:
+    """Whether the later cells of these rows are classes like the first, and not `York` after `New`."""
+    first, later = {cell for row in rows for cell in row[:1]}, {cell for row in rows for cell in row[1:]}
+    return bool(later) and 2 * len(later & first) >= len(later) and all(len(set(r)) == len(r) for r in rows)
+
+
+def _holds(column: Column, words: pa.Array) -> Array:
+    return to_array(pc.is_in(pc.utf8_lower(column.text()), words))
+
+
+def _are_marks(column: Column) -> Array:
+    return _holds(column, _YES) | _holds(column, _NO) | ~column.filled
+
+
+def _labels_of_rows(table: Table, form: LabelForm) -> pa.Array:
+    columns = list(table.by_name().values())
+    filled = np.column_stack([column.filled for column in columns])
+    if form == "cells":
+        chosen = filled
+        rows, places = np.nonzero(chosen)
+        names = pa.concat_arrays([column.text() for column in columns]).take(places * len(table) + rows)
+    else:
+        for column in columns:
+            if not (fitting := _are_marks(column)).all():
+                raise column.fail(int(fitting.argmin()), "is neither 0 nor 1. Correct it.")
+        chosen = np.column_stack([_holds(column, _YES) for column in columns])
+        names = pa.array(list(table.columns), TEXT).take(np.nonzero(chosen)[1])
+    counts = chosen.sum(axis=1)
+    starts = np.append(0, np.cumsum(counts))
+    if form == "one-hot" and counts.max(initial=0) <= 1:
+        return names.take(pa.array(starts[:-1], mask=counts == 0))
+    return pa.LargeListArray.from_arrays(starts, names, mask=pa.array(~filled.any(axis=1)))

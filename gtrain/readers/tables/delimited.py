@@ -23,11 +23,11 @@ import pyarrow.csv
 
 from gtrain.errors import InputError
 from gtrain.memory import limit
-from gtrain.memory.arena import need
+from gtrain.memory.arrow import check_reader_room
 from gtrain.readers.columns.column import TEXT, quoted, tidy, to_array
 from gtrain.readers.files import open_text, suffix
+from gtrain.readers.tables.classes import are_labels
 from gtrain.readers.tables.header import Expected, Head, Record, find_head, is_blank, is_comment
-from gtrain.readers.tables.label_columns import are_labels
 from gtrain.readers.tables.table import Table, check_columns
 
 log = logging.getLogger("gtrain")
@@ -80,7 +80,7 @@ def read_delimited(file: Path, expected: Expected) -> Iterator[Table]:
         above = {_bare(record) for record in records[: head.start - head.has_header]} - {()}
         names = [name.partition(_ITEMS)[0] for name in head.names]
         block, row = lines.read(), head.start + 1
-        need(_A_COLUMN * fields, f"Reading the {fields:,} columns of {file}")
+        check_reader_room(_A_COLUMN * fields, f"Reading the {fields:,} columns of {file}")
         if (size := _block_size(fields)) > _BLOCK:
             block += _next_block(stream, file, size - _BLOCK)
         while True:

@@ -12,8 +12,8 @@ from gtrain.readers.columns.column import loose, some
 from gtrain.readers.config import FILE_KEYS, DataConfig
 from gtrain.readers.files import suffix
 from gtrain.readers.tables import parts, rdf
+from gtrain.readers.tables.formats import SUFFIXES, WORKBOOKS, sheet_names, split_sheet
 from gtrain.readers.tables.layout import NODE_KEYS, EdgeTable, End, Layout, NodeTable, locate
-from gtrain.readers.tables.sources import SUFFIXES, WORKBOOKS, sheet_names, split_sheet
 
 log = logging.getLogger("gtrain")
 

@@ -14,27 +14,26 @@ from gtrain.errors import InputError
 from gtrain.graph.build.arrays import check_width, to_numpy, to_scipy
 from gtrain.graph.ids import Ids
 from gtrain.graph.mapped import open_npy
-from gtrain.memory.arena import SpillArena
+from gtrain.memory.spill import SpillArena
 from gtrain.readers.columns.column import TEXT, Column, is_unique, quoted, some
 from gtrain.readers.columns.matrices import rows_of, side_by_side
-from gtrain.readers.columns.numbers import read_marked
+from gtrain.readers.columns.numbers import plain_columns, read_marked
 from gtrain.readers.columns.vectors import shape_of, usual_length
-from gtrain.readers.columns.wide import plain_columns
 from gtrain.readers.config import DataConfig
 from gtrain.readers.files import suffix
 from gtrain.readers.layouts.npz import read_sparse
+from gtrain.readers.tables.formats import is_frame, read_table
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.layout import NodeTable
 from gtrain.readers.tables.numbering import Numbering, id_share, unique_ids
 from gtrain.readers.tables.readings import Reading
 from gtrain.readers.tables.records import read_whole_json
-from gtrain.readers.tables.sources import is_frame, read_table
 from gtrain.readers.tables.table import ID, LABEL, SPLIT, Table
 
 log = logging.getLogger("gtrain")
 
 
-class Found(NamedTuple):
+class FoundFeatures(NamedTuple):
     columns: dict[str, Column]
     matrix: Any = None
     indexed: bool = False
@@ -42,12 +41,12 @@ class Found(NamedTuple):
 
 def read_feature_file(
     source: Any, nodes: Numbering, spec: NodeTable, config: DataConfig, reading: Reading
-) -> Found:
+) -> FoundFeatures:
     if not isinstance(source, Path) and not is_frame(source):
-        return Found({}, _by_position(source, "The feature matrix", nodes))
+        return FoundFeatures({}, _by_position(source, "The feature matrix", nodes))
     kind = suffix(source) if isinstance(source, Path) else ""
     if kind in (".npy", ".npz"):
-        return Found(
+        return FoundFeatures(
             {}, _by_position((open_npy if kind == ".npy" else read_sparse)(source), str(source), nodes)
         )
     if kind == ".json" and isinstance(lists := read_whole_json(source), dict):
@@ -62,7 +61,9 @@ def read_feature_file(
         key = first.name
     reading.header = table.first_names()
     if key is None:
-        return Found({}, _by_position(read_matrix(table, config.decimal, reading), table.source, nodes))
+        return FoundFeatures(
+            {}, _by_position(read_matrix(table, config.decimal, reading), table.source, nodes)
+        )
     reading.columns["id"] = key
     others = [table.find(*([spec.label] if spec.label else LABEL)), table.find(*SPLIT)]
     spent = [key, *filter(None, others)]
@@ -70,7 +71,7 @@ def read_feature_file(
     if spent[1:]:
         log.info(f"{table.source}: not used, as no id, label or split is a feature: {some(spent[1:])}.")
     kept = table.only(name for name in table.columns if name not in spent)
-    return Found(kept.take(_cells_of(table[key], nodes)).by_name())
+    return FoundFeatures(kept.take(_cells_of(table[key], nodes)).by_name())
 
 
 def read_matrix(table: Table, decimal: str | None, reading: Reading | None = None) -> Array:
@@ -105,7 +106,7 @@ def _cells_of(ids: Column, nodes: Numbering) -> Array:
 
 def _from_map(
     lists: dict[str, Any], source: str, nodes: Numbering, reading: Reading, config: DataConfig
-) -> Found:
+) -> FoundFeatures:
     keys = Column("id", pa.array([key.strip() for key in lists], TEXT), source, np.arange(len(lists)) + 1)
     for cell, values in enumerate(lists.values()):
         if not isinstance(values, list) or not all(type(value) in (int, float) for value in values):
@@ -123,12 +124,12 @@ def _from_map(
         length = usual_length(lengths)
         if len(bad := np.flatnonzero(lengths != length)):
             raise keys.fail(bad[0], f"has {lengths[bad[0]]} numbers, not {length}, and they are no indices.")
-        return Found({}, rows_of(flat.reshape(len(lengths), -1).astype(np.float32), cells))
+        return FoundFeatures({}, rows_of(flat.reshape(len(lengths), -1).astype(np.float32), cells))
     check_width(width := int(min(flat.max(initial=0), 1e18)) + 1, f"The features in {source}")
     entries = np.repeat(np.arange(len(lengths)), lengths), flat.astype(np.int32)
     matrix = scipy.sparse.csr_array((np.ones(len(flat), np.float32), entries), (len(lengths), width))
     matrix.data[:] = 1
-    return Found({}, rows_of(matrix, cells), indexed=True)
+    return FoundFeatures({}, rows_of(matrix, cells), indexed=True)
 
 
 def _by_position(value: Any, source: str, nodes: Numbering) -> Any:

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from gtrain.errors import InputError
 from gtrain.graph.ids import Ids
-from gtrain.readers.columns.column import loose, some
+from gtrain.readers.columns.column import loose, names_of, some
 from gtrain.readers.columns.numbers import is_number
-from gtrain.readers.columns.titles import names_of
 
 log = logging.getLogger("gtrain")
 

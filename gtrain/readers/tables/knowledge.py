@@ -13,11 +13,11 @@ from gtrain.errors import InputError, unknown
 from gtrain.graph.build.raw import PLAIN_TYPE, Edges, Nodes, RawGraph
 from gtrain.graph.build.splits import is_labelled
 from gtrain.graph.ids import Ids
-from gtrain.memory.arena import need
+from gtrain.memory.arrow import check_reader_room
 from gtrain.memory.chunks import pieces
 from gtrain.readers.columns.column import to_array
 from gtrain.readers.config import DataConfig
-from gtrain.readers.tables.bins import EdgeBins
+from gtrain.readers.tables.edges import EdgeBins
 from gtrain.readers.tables.rdf import is_called, local_name
 
 log = logging.getLogger("gtrain")
@@ -68,7 +68,9 @@ def _target_class(
         raise InputError(
             f"data.target={asked!r} names a class, but no relation is called rdf:type, type or a."
         )
-    need(32 * sum(len(e.src) for e in typing) + 16 * len(ids), "Finding the class of the nodes to classify")
+    check_reader_room(
+        32 * sum(len(e.src) for e in typing) + 16 * len(ids), "Finding the class of the nodes to classify"
+    )
     pairs = np.unique(np.concatenate([e.src.astype(np.int64) * len(ids) + e.dst for e in typing]))
     members, classes = np.divmod(pairs, len(ids))
     sizes = np.bincount(classes, minlength=len(ids))

@@ -9,7 +9,7 @@ from gtrain.errors import InputError, unknown
 from gtrain.graph.build.raw import PLAIN_TYPE
 from gtrain.readers.config import DataConfig, Kinds, Name
 from gtrain.readers.files import open_text
-from gtrain.readers.tables.sources import split_sheet
+from gtrain.readers.tables.formats import split_sheet
 from gtrain.settings import Settings
 
 FILE_NAME = "graph.toml"

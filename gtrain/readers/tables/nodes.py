@@ -9,17 +9,16 @@ import numpy as np
 import pyarrow.compute as pc
 
 from gtrain.errors import InputError
-from gtrain.readers.columns.column import Column, in_words, is_unique, loose, some
+from gtrain.readers.columns.column import Column, in_words, is_unique, loose, some, title_of
 from gtrain.readers.columns.features import Columns
 from gtrain.readers.columns.numbers import has_fractions, read_numbers
-from gtrain.readers.columns.titles import title_of
 from gtrain.readers.config import DataConfig
 from gtrain.readers.tables.feature_files import read_feature_file
+from gtrain.readers.tables.formats import read_table
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.layout import NodeTable
 from gtrain.readers.tables.numbering import Numbering
 from gtrain.readers.tables.readings import Readings
-from gtrain.readers.tables.sources import read_table
 from gtrain.readers.tables.table import ID, LABEL, SPLIT, Table, find_name
 
 log = logging.getLogger("gtrain")

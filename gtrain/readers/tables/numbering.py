@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +14,13 @@ import pyarrow.compute as pc
 from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.build.raw import check_nodes
+from gtrain.graph.graph import Graph
 from gtrain.graph.ids import Ids, IndexedIds
 from gtrain.memory.arrow import runs
 from gtrain.readers.columns.column import Column, distinct, is_unique, quoted
-from gtrain.readers.tables.table import Table, check_room
+from gtrain.readers.tables.formats import read_table
+from gtrain.readers.tables.header import Expected
+from gtrain.readers.tables.table import ID, Table, check_room
 
 log = logging.getLogger("gtrain")
 
@@ -170,3 +174,16 @@ def id_column(table: Table, names: Sequence[str], ids: Ids) -> str:
     # Labels may be nodes too, as in a knowledge graph, but then they repeat.
     best = max(shares, key=lambda name: shares[name] * len(distinct(table[name].text())[0]))
     return best if shares[best] else named or best
+
+
+def read_ids(file: Path, graph: Graph) -> Array:
+    """Return the target nodes that a file lists, in its order and with its repeats."""
+    ids = Ids.of(graph.target.ids, graph.target.count)
+    names = [*filter(None, [graph.options.get("id")]), *ID]
+    table = read_table(Path(file), Expected("ids", [names], [ids], encoding=graph.options.get("encoding")))
+    if not len(table):
+        raise InputError(f"{file} lists no node of the graph. Give one id a line.")
+    column = table[id_column(table, names, ids)]
+    if ((nodes := ids.match(column.ids())) < 0).any():
+        raise column.fail(int(nodes.argmin()), f"is no node of the type {graph.target.name!r}. Correct it.")
+    return nodes

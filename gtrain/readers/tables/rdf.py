@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from gtrain.errors import InputError
-from gtrain.memory.arena import need
+from gtrain.memory.arrow import check_reader_room
 from gtrain.readers.columns.column import TEXT
 from gtrain.readers.files import open_bytes, suffix
 from gtrain.readers.tables.table import Table
@@ -46,7 +46,7 @@ class _Anonymous:
         if not (made_up := list(filter(_MADE_UP.fullmatch, terms))):
             return rows
         count = len(self._names) + len(made_up)  # the tables may double with these
-        need(_ANONYMOUS_BYTES * count // 2, f"Naming the first {count:,} anonymous nodes")
+        check_reader_room(_ANONYMOUS_BYTES * count // 2, f"Naming the first {count:,} anonymous nodes")
         parents = {to: (subject, predicate) for subject, predicate, to in rows if to in terms}
         for term in made_up:
             chain: dict[str, None] = {}

@@ -1,24 +1,36 @@
 """The tables of a layout, read into one graph."""
 
+import logging
 from pathlib import Path
+from typing import Any
 
 from gtrain.errors import InputError
 from gtrain.graph.build.raw import PLAIN_RELATION, PLAIN_TYPE, Nodes, RawGraph
 from gtrain.graph.ids import Ids
-from gtrain.memory.arena import need, release
+from gtrain.memory.arrow import check_reader_room, release
+from gtrain.readers import networkx
 from gtrain.readers.arrays import check_split_index
+from gtrain.readers.columns.column import some
 from gtrain.readers.config import DataConfig, ForPrediction
+from gtrain.readers.files import format_of
+from gtrain.readers.signatures import MATRIX_MARKET
+from gtrain.readers.tables import matrix_market
 from gtrain.readers.tables.edges import EdgeReader
+from gtrain.readers.tables.formats import read_table
+from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.knowledge import warn_of_leaks, with_types
-from gtrain.readers.tables.layout import Layout
+from gtrain.readers.tables.layout import EdgeTable, Layout, NodeTable
 from gtrain.readers.tables.nodes import TypeReader
+from gtrain.readers.tables.numbering import id_column
 from gtrain.readers.tables.readings import Readings
+from gtrain.readers.tables.table import ID
 from gtrain.readers.tables.targets import Targets
 
 _WORK, _WORK_A_BYTE = (
     200 << 20,
     32,
 )  # of memory for the run at hand: at most, and for each byte of short files
+log = logging.getLogger("gtrain")
 
 
 def read_layout(layout: Layout, config: DataConfig) -> RawGraph:
@@ -62,4 +74,78 @@ def read_layout(layout: Layout, config: DataConfig) -> RawGraph:
 def _check_room_to_read(layout: Layout) -> None:
     given = [source for spec in (*layout.nodes.values(), *layout.edges) for _, source in spec]
     size = sum(source.stat().st_size for source in given if isinstance(source, Path) and source.is_file())
-    need(min(_WORK, _WORK_A_BYTE * size), "Reading these tables")
+    check_reader_room(min(_WORK, _WORK_A_BYTE * size), "Reading these tables")
+
+
+def opened(layout: Layout, config: DataConfig) -> tuple[Layout, DataConfig]:
+    """Return the layout with tables and matrices in place of such files, and the keys that they settled."""
+    nodes, edges = dict(layout.nodes), list(layout.edges)
+    for number, spec in enumerate(edges):
+        kind = _format(spec.file)
+        if kind in networkx.FORMATS and spec.src.type == spec.dst.type:
+            nodes[spec.src.type], edges[number] = _from_graph(nodes[spec.src.type], spec, kind, config)
+        elif kind == MATRIX_MARKET:
+            for end, count in zip((spec.src, spec.dst), matrix_market.shape_of(spec.file), strict=True):
+                if (own := nodes[end.type]).file is None:
+                    if end.type == layout.target and config.needs_labels and own.labels is own.train is None:
+                        raise InputError(
+                            f"{spec.file} is Matrix Market, which has edges but no labels. "
+                            "Give a node table (--nodes), or a table of ids and labels (data.labels)."
+                        )
+                    first = _first_id(own, spec.file, count, config)
+                    table = matrix_market.numbered_nodes(spec.file, count, first)
+                    nodes[end.type] = own.model_copy(update={"file": table, "id": None})
+                    if end.type == layout.target:  # later data may have no labels to show it
+                        config = config.model_copy(update={"id": str(first)})
+    for name, own in nodes.items():
+        if _format(own.feature_file) == MATRIX_MARKET:
+            nodes[name] = own.model_copy(update={"feature_file": matrix_market.read_matrix(own.feature_file)})
+    return Layout(target=layout.target, nodes=nodes, edges=edges), config
+
+
+def _format(source: Any) -> str | None:
+    return format_of(source) if isinstance(source, Path) else None
+
+
+def _from_graph(nodes: NodeTable, edges: EdgeTable, kind: str, config: DataConfig) -> tuple[Any, Any]:
+    file = edges.file
+    graph = networkx.read(file, kind, nodes.label, config.encoding)
+    if isinstance(nodes.file, Path) and nodes.file == file:
+        nodes = nodes.model_copy(update={"file": None})
+    if nodes.file is None and nodes.id:
+        graph = networkx.renamed(graph, nodes.id, file)
+    tables = networkx.tables(graph, file)
+    if nodes.file is None:
+        nodes = nodes.model_copy(update={"file": tables["nodes"], "id": networkx.ID})
+    elif attributes := list(tables["nodes"].columns)[1:]:
+        log.warning(
+            f"The node table replaces the attributes {some(attributes)} of {file}. "
+            "To use both, give that table as data.labels or data.feature_file."
+        )
+    src = edges.src.model_copy(update={"column": networkx.SRC})
+    dst = edges.dst.model_copy(update={"column": networkx.DST})
+    return nodes, edges.model_copy(update={"file": tables["edges"], "src": src, "dst": dst})
+
+
+def _first_id(nodes: NodeTable, file: Path, count: int, config: DataConfig) -> int:
+    """The file counts its rows from 1, but the labels of a matrix that Python wrote count from 0."""
+    if nodes.id is not None:
+        if nodes.id not in ("0", "1"):
+            raise InputError(
+                f"{file} has no node table, so data.id can only be the id of its first row: 0 or 1. "
+                "Or give a table with a row a node (--nodes)."
+            )
+        return int(nodes.id)
+    tables = [source for source in (nodes.labels, nodes.train, nodes.val, nodes.test) if source is not None]
+    tables = [source for source in tables if _format(source) != MATRIX_MARKET]
+    numbers, found = Ids.of(None, count + 1), set[int]()
+    for source in tables:
+        table = read_table(source, Expected("labels", [ID], [numbers], config.header, config.encoding))
+        places = numbers.match(table[id_column(table, ID, numbers)].ids())
+        found |= {end for end in (0, count) if (places == end).any()}
+    if tables and not found:
+        log.warning(
+            f"The rows of {file} are taken as the ids 1 to {count:,}. "
+            "If the labels count them from 0, set data.id=0."
+        )
+    return 0 if found == {0} else 1

@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from gtrain.errors import InputError
 from gtrain.memory import limit
-from gtrain.memory.arena import need
-from gtrain.memory.arrow import RUN, SpilledBatches
+from gtrain.memory.arrow import RUN, SpilledBatches, check_reader_room
 from gtrain.readers.columns.column import TEXT, to_array
 from gtrain.readers.files import open_bytes, open_text, read_json
 from gtrain.readers.tables.table import Table
@@ -28,7 +27,7 @@ def read_whole_json(file: Path, **options: Any) -> Any:
     if limit.bound() is not None:
         with open_bytes(file) as stream:
             size = stream.seek(0, 2)
-        need(_OBJECT_BYTES * size, f"Reading {file} (whole, unlike JSON Lines or CSV)")
+        check_reader_room(_OBJECT_BYTES * size, f"Reading {file} (whole, unlike JSON Lines or CSV)")
     return read_json(file, **options)
 
 

@@ -15,10 +15,8 @@ import pyarrow.compute as pc
 from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.memory import limit
-from gtrain.memory.arena import need
-from gtrain.memory.arrow import ColumnBuilder, taken
-from gtrain.readers.columns.column import TEXT, Column, loose, some, tidy, to_array
-from gtrain.readers.columns.titles import names_of
+from gtrain.memory.arrow import ColumnBuilder, check_reader_room, taken
+from gtrain.readers.columns.column import TEXT, Column, loose, names_of, some, tidy, to_array
 
 log = logging.getLogger("gtrain")
 
@@ -191,7 +189,7 @@ def _without_header(table: Table, titles: list[str]) -> Table:
 
 def check_room(rows: int, what: str) -> None:
     """Cells may go to disk, but the numbers that are worked out for each row do not."""
-    need(_WORK_A_ROW * rows + min(_WORK_A_ROW * rows, limit.WORK), what)
+    check_reader_room(_WORK_A_ROW * rows + min(_WORK_A_ROW * rows, limit.WORK), what)
 
 
 def find_name(among: Iterable[str], *names: str) -> str | None:

@@ -14,18 +14,16 @@ from gtrain.errors import InputError
 from gtrain.graph.build.splits import SPLITS, is_labelled, split_by_time
 from gtrain.graph.ids import Ids
 from gtrain.memory.arrow import changed
-from gtrain.readers.columns.column import TEXT, Column, distinct, loose, quoted, some, tidy
+from gtrain.readers.columns.column import TEXT, Column, distinct, loose, quoted, some, tidy, title_of
 from gtrain.readers.columns.dates import is_date, is_temporal, read_dates
 from gtrain.readers.columns.numbers import is_missing, read_numbers
-from gtrain.readers.columns.titles import title_of
-from gtrain.readers.tables.classes import Labelled, assign, to_labels
+from gtrain.readers.tables.classes import Labelled, assign, joined_labels, to_labels
+from gtrain.readers.tables.formats import read_table
 from gtrain.readers.tables.header import Expected
-from gtrain.readers.tables.label_columns import joined_labels
 from gtrain.readers.tables.nodes import TypeReader
 from gtrain.readers.tables.numbering import id_column
 from gtrain.readers.tables.rdf import literal_value
 from gtrain.readers.tables.readings import Reading
-from gtrain.readers.tables.sources import read_table
 from gtrain.readers.tables.table import ID, LABEL, SPLIT, Table
 
 log = logging.getLogger("gtrain")

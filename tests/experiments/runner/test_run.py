@@ -12,7 +12,7 @@ import gtrain as library
 from gtrain.dataloaders.full import FullSampler
 from gtrain.dataloaders.registry import SAMPLERS
 from gtrain.experiments import datasets
-from gtrain.experiments.runner import budgets, jobs, schedule
+from gtrain.experiments.runner import jobs, schedule, spec
 from gtrain.experiments.runner.report import mean_curve
 from gtrain.memory import limit
 from tests.experiments.commands import gtrain, read_csv
@@ -194,7 +194,7 @@ def test_inference_is_compared_on_the_trained_network(run):
 def test_every_sampler_that_leaves_something_out_is_compared_by_default(run):
     assert run("compare = true")[0] == 0
     assert {row["method"] for row in read_csv("out/inference.csv")} == set(SAMPLERS) - {"full"} | {"exact"}
-    assert len(read_csv("out/inference.csv")) == 1 + 3 * len(budgets.DEFAULT)
+    assert len(read_csv("out/inference.csv")) == 1 + 3 * len(spec.DEFAULT_BUDGETS)
 
 
 def test_a_metric_that_does_not_apply_is_named_and_not_replaced(run):

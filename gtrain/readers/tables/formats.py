@@ -15,11 +15,12 @@ import numpy as np
 import pyarrow as pa
 
 from gtrain.errors import InputError, unknown
-from gtrain.memory.arena import SpillArena, need
-from gtrain.memory.arrow import RUN, SpilledBatches, even_runs, weight
+from gtrain.graph.build.arrays import check_width
+from gtrain.memory.arrow import RUN, SpilledBatches, check_reader_room, even_runs, offsets_of, weight
+from gtrain.memory.spill import SpillArena
 from gtrain.readers import signatures, zips
 from gtrain.readers.files import first_bytes, format_of, open_bytes, reading, suffix
-from gtrain.readers.tables import matrix_market, parts, rdf, tensors
+from gtrain.readers.tables import matrix_market, parts, rdf
 from gtrain.readers.tables.delimited import read_delimited
 from gtrain.readers.tables.header import Expected, find_head
 from gtrain.readers.tables.records import as_text, from_objects, read_json_lines, read_json_list
@@ -38,6 +39,7 @@ _GRAPH_AS_JSON = re.compile(
     rb'.*?"(nodes|links|edges|elements)"\s*:\s*\[\s*\{'
 )
 _SHEET_BYTES = 6  # of memory, for each byte of a workbook's unpacked content
+_SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 
 def is_frame(value: Any) -> bool:
@@ -138,7 +140,7 @@ def _from_matrix(file: Path, kind: str, expected: Expected) -> list[Table]:
 
 def _from_arrow(table: Any, source: str, first_row: int) -> Table:
     try:
-        columns = map(tensors.flattened, table.columns)
+        columns = map(_flattened, table.columns)
         return Table.of(source, table.schema.names, columns, np.arange(len(table)) + first_row)
     except pa.ArrowException as error:
         raise InputError(f"{source} has a column that cannot be read ({error}). Store it as text.") from None
@@ -241,7 +243,7 @@ def _workbook(stream: Any, file: Path) -> Any:
 
 
 def _from_workbook(file: Path, sheet: str | None, expected: Expected) -> Table:
-    need(_SHEET_BYTES * _unpacked_size(file), f"Reading {file} (whole, unlike CSV or Parquet)")
+    check_reader_room(_SHEET_BYTES * _unpacked_size(file), f"Reading {file} (whole, unlike CSV or Parquet)")
     with open_bytes(file) as stream:
         book = _workbook(stream, file)
         name = find_name(book.sheet_names, sheet or expected.role)
@@ -272,3 +274,43 @@ def _from_cells(cells: list[Any]) -> Any:
     if all(type(cell) is float or cell == "" for cell in cells):
         return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
     return from_objects(cells)
+
+
+def _flattened(values: Any) -> Any:
+    """Any other column is returned as it is."""
+    kind = values.type
+    if pa.types.is_struct(kind) and [field.name for field in kind] == _SPARK_VECTOR:
+        return _from_spark(values.to_pylist())
+    if isinstance(kind, pa.BaseExtensionType) and _is_list(kind.storage_type):
+        kind = kind.storage_type
+    elif not (_is_list(kind) and _is_list(kind.value_type)):
+        return values
+    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    lists = getattr(values, "storage", values).cast(pa.large_list(kind.value_type))
+    while _is_list(lists.type.value_type):
+        inner = lists.values.cast(pa.large_list(lists.type.value_type.value_type))
+        offsets = pa.array(offsets_of(inner)[offsets_of(lists)])
+        lists = pa.LargeListArray.from_arrays(offsets, inner.values, mask=lists.is_null())
+    return lists
+
+
+def _is_list(kind: Any) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def _from_spark(cells: list[Any]) -> Any:
+    """A sparse vector has a size and indices, and a dense one only values."""
+    width = max((cell["size"] or 0 for cell in cells if cell), default=0)
+    check_width(width, "A column of sparse vectors")
+    check_reader_room(16 * width * len(cells), "Filling in a column of sparse vectors")
+    rows = []
+    for cell in cells:
+        row = cell and cell["values"]
+        if cell and cell["size"] is not None:
+            row = np.zeros(cell["size"])
+            try:
+                row[cell["indices"]] = cell["values"]
+            except (IndexError, ValueError, TypeError):
+                raise pa.ArrowInvalid("a sparse vector does not fit its size") from None
+        rows.append(row)
+    return pa.array(rows, pa.large_list(pa.float64()))

@@ -1,0 +1,1 @@
+"""Builds a `Graph` from what a reader found, and checks it on the way."""
