@@ -13,9 +13,11 @@ from gtrain.cli.main import main
 
 
 def gtrain(*arguments):
-    """Return the exit status, and what was printed."""
+    """Return the exit status, and what was printed. Skip the test if the command needs a missing extra."""
     if arguments[:1] == ("tune",):
         pytest.importorskip("optuna")
+    if any(str(word).endswith(".ttl") for word in arguments):
+        pytest.importorskip("pyoxigraph")
     printed, logger = io.StringIO(), logging.getLogger("gtrain")
     with (
         patch.object(sys, "argv", ["gtrain", *map(str, arguments)]),

@@ -62,6 +62,7 @@ def test_mlflows_database_lies_in_the_run_whatever_its_name(tmp_path, monkeypatc
 
 
 def test_a_tracker_that_cannot_work_says_why(monkeypatch):
+    monkeypatch.setattr("gtrain.training.trackers.find_spec", lambda name: True)
     with pytest.raises(InputError, match="needs a folder"):
         fit(trackers="tensorboard")
     monkeypatch.setattr("gtrain.training.trackers.find_spec", lambda name: None)
