@@ -111,7 +111,7 @@ def test_the_last_hop_needs_no_numbering(name):
 def test_only_training_labels_are_shown_and_none_that_is_scored(request, device, name, kind):
     if device.type == "cpu":
         request.getfixturevalue("graphs")
-    graph, scored_at = KINDS[kind](), set()
+    graph, scored_at = KINDS[kind](), []
     for batch, host in both_sides(graph, SAMPLERS[name], device, padded=True, hides=True):
         scored = set(batch.output_nodes[batch.weights > 0].tolist())
         is_shown = batch.graph.examples.kind.known(batch.inputs.shown)
@@ -119,8 +119,8 @@ def test_only_training_labels_are_shown_and_none_that_is_scored(request, device,
         assert set(shown) == set(host.input_nodes) & set(graph.splits["train"]) - scored
         assert batch.inputs.shown[is_shown].tolist() == graph.labels[shown].tolist()
         assert len(scored) == batch.count == hide_for_training(host).count
-        scored_at |= set((batch.weights > 0).nonzero()[:, 0].tolist())
-    assert len(scored_at) >= 7  # not just the first of each batch
+        scored_at.append((batch.weights > 0).nonzero()[:, 0].tolist())
+    assert any(places != list(range(len(places))) for places in scored_at)  # not just the first of each batch
 
 
 @pytest.mark.parametrize("name", ["neighbor", "labor", "cluster"])
