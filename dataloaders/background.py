@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 
 
 class _Channel(Generic[Item]):
-    """What the two threads share. It holds no reference to the consumer, which can so be collected."""
+    """The bounded queue between the threads. It does not refer to the consumer, which can be collected."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity

@@ -1,6 +1,6 @@
 """Arrays that take long to make, kept on disk and mapped. The cache never changes a result.
 
-A file is a `.npy` of bytes: a page of JSON that lists the arrays, the arrays, and a seal.
+A file is a `.npy` of bytes: a page of JSON that lists the arrays, the arrays, and a SHA-256 digest.
 """
 
 import hashlib
@@ -55,7 +55,7 @@ def cached(key: Mapping[str, Any], make: Callable[[], Arrays]) -> Arrays:
 
 
 def has_metis() -> bool:
-    """Partitions differ without pymetis, and so does all that is made from them: it is part of each key."""
+    """Tell whether pymetis is installed. Partitions differ without it, so this is part of each key."""
     try:
         import pymetis  # noqa: F401
     except ImportError:
@@ -94,7 +94,7 @@ def _seal(name: str, pieces: Iterable[Array]) -> bytes:
 
 
 def _read(path: Path) -> Arrays | None:
-    """Kernels trust these arrays, so a file counts only if it is sealed with its own name and content."""
+    """Return the arrays, or None if the file is absent or its digest of name and content is wrong."""
     if not os.access(path, os.R_OK):
         return None
     try:

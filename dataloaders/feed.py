@@ -1,4 +1,4 @@
-"""Epoch after epoch from one prefetching stream, so that an epoch's first batches wait for it."""
+"""One prefetching stream over all epochs, so that an epoch's first batches are ready when it starts."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -75,7 +75,7 @@ class BatchSource:
 
 
 class _Prefetcher(BackgroundGenerator[Any]):
-    """Copies only tensor batches. A batch that was left on the host is there to be split."""
+    """Prefetches, and copies only tensor batches to the device. A host batch may still be split."""
 
     @staticmethod
     def _moved(item: Any, device: torch.device) -> Any:

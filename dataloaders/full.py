@@ -16,6 +16,8 @@ _BYTES_AN_EDGE = 12  # while a block is made
 
 
 class FullSampler(Sampler):
+    """Keeps every neighbour of the output nodes."""
+
     batch_size: Count | None = None
     """Output nodes a batch. Unset, one batch holds them all: full-batch training."""
 

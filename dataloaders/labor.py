@@ -27,14 +27,14 @@ def _pick_lowest(
     sources: Array, relations: Array, lows: Array, highs: Array, starts: Array, seed: int
 ) -> Array:
     edges, numbers = np.empty(starts[-1], np.int64), np.empty(starts[-1])
-    for run in range(len(lows)):
-        start, stop = starts[run], starts[run + 1]
-        if stop - start == highs[run] - lows[run]:
+    for segment in range(len(lows)):
+        start, stop = starts[segment], starts[segment + 1]
+        if stop - start == highs[segment] - lows[segment]:
             for i in range(stop - start):
-                edges[start + i] = lows[run] + i
+                edges[start + i] = lows[segment] + i
         elif start < stop:
             end, worst = start, start
-            for edge in range(lows[run], highs[run]):
+            for edge in range(lows[segment], highs[segment]):
                 # Parallel edges draw apart: were they tied, the first relation would always win.
                 relation = np.int64(relations[edge]) if len(relations) else 0
                 number = uniform(seed, (relation << 32) + sources[edge])

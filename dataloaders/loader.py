@@ -24,6 +24,8 @@ _THREADS_FOR_A_GPU = 8
 
 
 class LoaderConfig(Settings):
+    """The loader's threads and prefetching: the `loader.*` keys."""
+
     section: ClassVar[str] = "loader"
 
     threads: Count = 1
@@ -57,9 +59,12 @@ class Loader:
         for name, value in (("seed", seed), ("hops", hops)):
             if value is not None and not (isinstance(value, Integral) and value >= 0):
                 raise InputError(f"{name}={value!r}: a Loader takes a whole number of 0 or more.")
-        self.graph, self.sampler, self.nodes = graph, make_sampler(sampler), graph.select(nodes)
+        self.graph = graph
+        self.sampler = make_sampler(sampler)
+        self.nodes = graph.select(nodes)
         self.seed = torch.initial_seed() if seed is None else seed
-        self.inductive, self.config = inductive, LoaderConfig(**options)
+        self.inductive = inductive
+        self.config = LoaderConfig(**options)
         self._hops = (self.sampler.hops or _DEFAULT_HOPS) if hops is None else hops
         self._training = isinstance(nodes, str) and nodes == "train"
         if inductive:  # else a list of training nodes, iterated by hand, would hide nothing
@@ -133,6 +138,6 @@ class Loader:
 
 
 def _without_neighbours(sampler: Sampler) -> Sampler:
-    """A model that reads no edges needs only the output nodes."""
+    """Return a sampler of output nodes alone, for a model that reads no edges."""
     size = getattr(sampler, "batch_size", None)
     return NeighborSampler(fanouts=(0,), **({"batch_size": size} if size else {}))

@@ -79,7 +79,7 @@ class NeighborSampler(Sampler):
 
     def _draw_by_relation(self, graph: Graph, destinations: Array, fanouts: Array, seed: int) -> Block:
         relations = settled(graph.edge_relations)
-        rows, lows, highs = _relation_runs(graph.indptr, relations, destinations)
+        rows, lows, highs = _relation_segments(graph.indptr, relations, destinations)
         starts = drawn_starts(highs - lows, fanouts[relations[lows]])
         counts = np.diff(starts)
         scale = np.repeat(((highs - lows) / np.maximum(counts, 1)).astype(np.float32), counts)
@@ -100,8 +100,8 @@ def drawn_starts(sizes: Array, fanouts: Any) -> Array:
 
 
 @kernel
-def _relation_runs(indptr: Array, relations: Array, destinations: Array) -> tuple[Array, Array, Array]:
-    """Return pointers to each destination's runs of one relation, and each run's range of edges."""
+def _relation_segments(indptr: Array, relations: Array, destinations: Array) -> tuple[Array, Array, Array]:
+    """Return pointers to each destination's segments of one relation, and each segment's range of edges."""
     room = 0
     for node in destinations:
         if indptr[node] < indptr[node + 1]:
@@ -131,12 +131,16 @@ def _ranges(indptr: Array, nodes: Array) -> tuple[Array, Array]:
 def pick_uniformly(lows: Array, highs: Array, starts: Array, seed: int) -> Array:
     """Return distinct numbers of each range, rising, as many as `starts` has room for (Floyd's algorithm)."""
     edges, one = np.empty(starts[-1], np.int64), np.uint64(1)
-    for run in range(len(lows)):
-        start, count, size = starts[run], starts[run + 1] - starts[run], highs[run] - lows[run]
+    for segment in range(len(lows)):
+        start, count, size = (
+            starts[segment],
+            starts[segment + 1] - starts[segment],
+            highs[segment] - lows[segment],
+        )
         if size > 64 and count < size:
             for i in range(count):
-                top = highs[run] - count + i
-                pick, taken = lows[run] + below(seed, start + i, top - lows[run] + 1), False
+                top = highs[segment] - count + i
+                pick, taken = lows[segment] + below(seed, start + i, top - lows[segment] + 1), False
                 for j in range(np.uint64(start), np.uint64(start + i)):
                     taken |= edges[j] == pick
                 pick = top if taken else pick
@@ -150,9 +154,9 @@ def pick_uniformly(lows: Array, highs: Array, starts: Array, seed: int) -> Array
                 bit = one << np.uint64(below(seed, start + i, top + 1))
                 chosen |= one << np.uint64(top) if chosen & bit else bit
             for j in range(np.uint64(start), np.uint64(start + count)):
-                edges[j] = lows[run] + np.int64(trailing_zeros(chosen))
+                edges[j] = lows[segment] + np.int64(trailing_zeros(chosen))
                 chosen &= chosen - one
         else:
             for i in range(count):
-                edges[np.uint64(start + i)] = lows[run] + i
+                edges[np.uint64(start + i)] = lows[segment] + i
     return edges

@@ -17,21 +17,29 @@ from gtrain.memory.chunks import joined
 from gtrain.settings import import_path
 
 # A block that is kept also keeps its matrices and their transposes, and so grows in the first epoch.
-_KEPT_BYTES_AN_EDGE, _MOST_KEPT_BYTES, _ROOM_TO_KEEP = 32, 512 << 20, 8
+_KEPT_BYTES_AN_EDGE = 32
+_MOST_KEPT_BYTES = 512 << 20
+_ROOM_TO_KEEP = 8
 _TYPES = {"nodes": np.int32, "within": np.int64, "indptr": np.int64, "indices": np.int32, "edges": np.int64}
 
 
 class NodeSet(NamedTuple):
+    """A batch's output nodes, and the other nodes of its subgraph."""
+
     outputs: Array
     members: Array = NO_INDEX  # in any order, with any repeats
 
 
 class FixedBatch(NamedTuple):
+    """A batch that is the same each epoch, as its blocks or as the subgraph that they are cut from."""
+
     outputs: Array
     structure: Sample | Subgraph
 
 
 class NodeSetSampler(Sampler):
+    """The base of samplers whose batch is the subgraph induced by a set of nodes."""
+
     order: Order = "random"
     """The order of training batches: random, or by the distance between their labels (tour, weighted)."""
 

@@ -13,7 +13,7 @@ _MOST_SWEEPS = 8
 
 
 class RoundTrip(list[Any]):
-    """A plan that is the same each epoch. An epoch that is cut short must go on where the last one ended."""
+    """A fixed, cyclic plan. An epoch that is cut short goes on where the last one ended."""
 
     def from_step(self, step: int) -> list[Any]:
         return self[step % len(self) :] + self[: step % len(self)]

@@ -60,7 +60,9 @@ def _jobs(
     graph: Graph, indptr: Array, nodes: Array, tops: Array, restart: float, eps: float
 ) -> Iterator[tuple[Array, Array, Array]]:
     """Yield what `_rank` gives for one stretch of rows after another, on as many threads as have room."""
-    count, tops, local = graph.num_nodes, tops.astype(np.int64), threading.local()
+    count = graph.num_nodes
+    tops = tops.astype(np.int64)
+    local = threading.local()
     csr = graph.indptr, graph.indices, NO_VALUES if graph.plain_weights is None else graph.plain_weights
     limit.need((_BYTES_A_NODE + 4) * count, "PageRank")
     # At most 1, a start node's residual: a node is then due exactly while it is at or over its limit.

@@ -2,7 +2,8 @@
 
 METIS is given small groups of nodes and their strongest links. That cuts about as few edges, several times
 sooner, and in memory that follows the nodes and not the edges. Where pymetis is not installed, parts are
-grown from the same groups.
+grown from the same groups. The groups follow from the graph alone, never from the free memory, so that
+partitions repeat.
 """
 
 import heapq
@@ -75,7 +76,7 @@ def partition(graph: Graph, parts: int, weights: Array) -> Array:
 
 
 def _metis(edges: scipy.sparse.csr_array, parts: int, weights: Array) -> Array:
-    """METIS corrupts memory unless `edges` is symmetric, with no loops."""
+    """Partition with METIS, which corrupts memory unless `edges` is symmetric and has no loops."""
     import pymetis
 
     indptr, indices, of_edges, of_nodes = (
@@ -202,7 +203,7 @@ def _add_reverses(indptr: Array, indices: Array, sources: Array) -> Array:
 
 
 def grow_parts(edges: scipy.sparse.csr_array, parts: int, weights: Array) -> Array:
-    """Return each node's part. `edges` is symmetric, with no loops."""
+    """Partition by greedy graph growing, without METIS. `edges` is symmetric, with no loops."""
     csr = edges.indptr.astype(np.int64), edges.indices.astype(np.int64), edges.data.astype(np.float64)
     weights = weights.astype(np.int64)
     part = _grow(csr, edges.sum(axis=1, dtype=np.float64), weights, parts)

@@ -155,7 +155,7 @@ def refuse_unused(sampler: Sampler, choice: str, *keys: str) -> None:
 
 
 def share(total: int, batches: int, least: int, most: int) -> int:
-    """Return the size that cuts `total` into so many batches, held between two bounds."""
+    """Return `total / batches`, rounded up and clamped."""
     return min(max(-(-total // batches), least), most)
 
 

@@ -1,4 +1,4 @@
-"""Files that are never seen half-written, and never read by a gtrain too old for them."""
+"""Atomic writes, checksums and format versions of gtrain's files, and the cache's folder."""
 
 import errno
 import json

@@ -15,11 +15,19 @@ def plain(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found.group())[1:-1], text)
 
 
+def show(text: str, style: str | None = None) -> None:
+    """Print a result on standard output."""
+    out.print(plain(text), style=style, soft_wrap=True)
+
+
 def say(text: str, style: str | None = None) -> None:
+    """Print a note on standard error."""
     notes.print(plain(text), style=style, soft_wrap=True)
 
 
 class _Handler(logging.Handler):
+    """Prints log records on standard error."""
+
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else None)
 

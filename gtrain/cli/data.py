@@ -55,7 +55,7 @@ def import_command(
                 console.say(f"{count:,} {what}.", "yellow")
         write_store(graph, out)
     sizes = f"{graph.num_nodes:,} nodes, {graph.num_edges:,} edges and {len(graph.classes):,} classes"
-    console.out.print(console.plain(f"{sizes} are in {out}"), soft_wrap=True)
+    console.show(f"{sizes} are in {out}")
 
 
 def inspect_command(

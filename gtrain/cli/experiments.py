@@ -37,12 +37,14 @@ def run_command(
     if check:
         for cell in cells:
             done = sum(map(jobs.is_done, cell.jobs))
-            _print(f"{cell.title}: {done} of {len(cell.jobs)} runs done in {cell.jobs[0].folder.parent}")
+            console.show(
+                f"{cell.title}: {done} of {len(cell.jobs)} runs done in {cell.jobs[0].folder.parent}"
+            )
         return
     failed = schedule.run_cells(experiment, cells)
     for table in report.write_results(experiment):
         _print_table(table)
-    _print(f"\nreport.html, results.md and results.csv are in {experiment.out}")
+    console.show(f"\nreport.html, results.md and results.csv are in {experiment.out}")
     if failed:
         console.say(f"Failed runs: {failed}.", "red")
         raise typer.Exit(1)
@@ -74,31 +76,28 @@ def tune_command(
     Example: gtrain tune cora/ --minutes 5 model.name=gcn
     """
     data, settings = common.split_arguments(arguments)
+    from gtrain.cli import console
     from gtrain.experiments.tuning.setup import BEST, Request
     from gtrain.experiments.tuning.tune import tune
 
     request = Request(data, settings | common.table_flags(nodes, edges, id_column, label), config, space)
     search = tune(request, out=out, resume=resume, minutes=minutes, trials=trials)
-    _print(search.summary())
+    console.show(search.summary())
     best = shlex.quote(str(search.folder / BEST))
-    _print(f"Train with it, and see the test score: gtrain train --config {best}")
-
-
-def _print(text: str) -> None:
-    from gtrain.cli import console
-
-    console.out.print(console.plain(text), soft_wrap=True)
+    console.show(f"Train with it, and see the test score: gtrain train --config {best}")
 
 
 def _print_table(table: "ResultTable") -> None:
     """Pad by hand: a narrow terminal may wrap a line, but must not cut a figure short."""
+    from gtrain.cli import console
+
     widths = [max(map(len, [title, *cells])) for title, cells in table.columns.items()]
-    _print(f"\n{table.title}")
+    console.show(f"\n{table.title}")
     for cells in (tuple(table.columns), *table.rows):
         padded = (
             cell.ljust(width) if number < table.texts else cell.rjust(width)
             for number, (cell, width) in enumerate(zip(cells, widths, strict=True))
         )
-        _print("  ".join(padded).rstrip())
+        console.show("  ".join(padded).rstrip())
     for warning in table.warnings:
-        _print(warning)
+        console.show(warning)

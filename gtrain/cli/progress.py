@@ -13,6 +13,8 @@ _SECONDS_BETWEEN_LINES = 2.0
 
 
 class ConsoleProgress(Callback):
+    """Shows training's progress on the terminal."""
+
     def __init__(self) -> None:
         columns = TextColumn("{task.description}"), BarColumn(24), MofNCompleteColumn(), TimeElapsedColumn()
         self.bars = Progress(*columns, console=notes, transient=True, refresh_per_second=4)

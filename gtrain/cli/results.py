@@ -60,7 +60,7 @@ def predict_command(
         **settings,
     )
     count = "The prediction is" if len(table) == 1 else f"{len(table):,} predictions are"
-    console.out.print(console.plain(f"{count} in {out}"), soft_wrap=True)
+    console.show(f"{count} in {out}")
 
 
 def evaluate_command(
@@ -91,7 +91,7 @@ def report_command(run: RunFolder) -> None:
     from gtrain.cli import console
     from gtrain.runs.run_files import find_run, write_report
 
-    console.out.print(console.plain(f"The report is in {write_report(find_run(run))}"), soft_wrap=True)
+    console.show(f"The report is in {write_report(find_run(run))}")
 
 
 def _request(arguments: list[str] | None, flags: dict[str, str]) -> tuple[str | None, dict[str, Any]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.table import Table
 
-from gtrain.cli.console import out, plain
+from gtrain.cli.console import out, plain, show
 from gtrain.labels import kind_in
 
 _MOST_ROWS = 15
@@ -31,9 +31,9 @@ def collected_warnings() -> Iterator[list[str]]:
 
 def print_summary(summary: Mapping[str, Any]) -> None:
     way = "directed" if summary["directed"] else "each direction counted"
-    out.print(
-        f"{summary['nodes']:,} nodes, {summary['edges']:,} edges ({way}{', weighted' * summary['weighted']})"
-    )
+    if summary["weighted"]:
+        way += ", weighted"
+    out.print(f"{summary['nodes']:,} nodes, {summary['edges']:,} edges ({way})")
     types = [(t["name"], _features(t), f"{t['nodes']:,}") for t in summary["node_types"]]
     _print_table(("Node type", "Features", "Nodes"), types)
     given = sorted((r for r in summary["relations"] if not r["reverse"]), key=lambda r: -r["edges"])
@@ -47,9 +47,9 @@ def print_summary(summary: Mapping[str, Any]) -> None:
         )
     out.print()
     for line in _lines(summary):
-        out.print(plain(line), soft_wrap=True)
+        show(line)
     for warning in summary["warnings"]:
-        out.print(plain(f"Warning: {warning}"), style="yellow", soft_wrap=True)
+        show(f"Warning: {warning}", style="yellow")
 
 
 def _short(name: str) -> str:
@@ -60,7 +60,7 @@ def _features(node_type: Mapping[str, Any]) -> str:
     if not node_type["features"]:
         return "none"
     columns = [f"{name} ({kind})" for name, kind in node_type["columns"].items()]
-    made_of = f": {', '.join(columns[:8])}{', ...' * (len(columns) > 8)}" if columns else ""
+    made_of = f": {', '.join(columns[:8])}{', ...' if columns[8:] else ''}" if columns else ""
     return f"{node_type['features']:,} {'sparse' if node_type['sparse'] else 'dense'}{made_of}"
 
 

@@ -49,4 +49,4 @@ def train_command(
     print_scores(run.metrics)
     seconds = ", ".join(f"{name} {value:.1f}" for name, value in run.metrics["seconds"].items())
     console.out.print(f"Best epoch {run.metrics['best_epoch']} of {len(run.history)}. Seconds: {seconds}.")
-    console.out.print(console.plain(f"Weights, predictions and metrics are in {run.path}"), soft_wrap=True)
+    console.show(f"Weights, predictions and metrics are in {run.path}")

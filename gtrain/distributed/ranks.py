@@ -1,7 +1,7 @@
 """The processes of one job, and every operation between them. A process that is alone does none.
 
-Each operation begins with a roll call. A rank that has failed answers the next one with its error, which
-all then raise, so none is left waiting.
+Each operation begins with an all-gather of what each rank is doing. A rank that has failed sends its error
+instead, which all then raise, so none is left waiting.
 """
 
 import atexit
@@ -31,11 +31,11 @@ _FAILED = "an error"
 
 
 class RankLostError(ConnectionError):
-    pass
+    """Another rank has ended, or cannot be reached."""
 
 
 class Ranks:
-    """One process by itself. Among several, all must make the same calls in the same order."""
+    """The collective operations, which do nothing in a single process. All ranks must call them in step."""
 
     rank, size = 0, 1
     local: Sequence[int] = (0,)  # the ranks on this machine
@@ -46,7 +46,7 @@ class Ranks:
         return slice(self.rank, None, self.size)
 
     def gather(self, what: str, value: Value) -> list[Value]:
-        """Return each rank's value. `what` names the occasion, so that ranks out of step are noticed."""
+        """Return each rank's value. `what` names the call, so that ranks out of step are noticed."""
         return [value]
 
     def on_first(self, work: Callable[[], Value]) -> Value:
@@ -81,8 +81,12 @@ ALONE = Ranks()
 
 
 class _Several(Ranks):
+    """The collective operations over `torch.distributed`."""
+
     def __init__(self, timeout: timedelta) -> None:
-        self.rank, self.size, self._timeout = distributed.get_rank(), distributed.get_world_size(), timeout
+        self.rank = distributed.get_rank()
+        self.size = distributed.get_world_size()
+        self._timeout = timeout
         self._groups: dict[str, Any] = {}
         self.busy = self._all_know = self._broken = False
         machine = socket.gethostname(), os.environ.get("GROUP_RANK")
@@ -92,7 +96,7 @@ class _Several(Ranks):
 
     @contextmanager
     def _sending(self, device: str) -> Iterator[Any]:
-        """Yield the group for tensors on this kind of device. A transfer that broke off cannot be mended."""
+        """Yield the process group for this kind of device. After a failed transfer, all later ones fail."""
         if self._broken:
             raise RankLostError("This job has lost a rank. Start it again.")
         self._broken = True
@@ -161,7 +165,7 @@ class _Several(Ranks):
             with suppress(RankLostError):
                 if not self._all_know:
                     self._answers((_FAILED, _portable(error)))
-                self._answers(None)  # once one rank has left, the launcher ends the rest: let rank 0 save
+                self._answers(None)  # wait for rank 0 to save: the launcher ends all once one exits
             raise
         finally:
             self.busy = False

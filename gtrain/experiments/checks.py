@@ -1,4 +1,4 @@
-"""What can be refused before any graph is loaded, so that a long job does not fail on a slip at its end."""
+"""Checks that need no graph, so that a long job does not fail on a typo at its end."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -31,7 +31,7 @@ def check_settings(settings: Mapping[str, Any]) -> RunConfig:
 def check_source(
     source: str, base: Path, hint: str = "Give the graph's file or folder.", *, downloads: bool = True
 ) -> str:
-    """`source` has been looked for in `base`."""
+    """Return `source`, already looked for in `base`, if it exists or names a dataset."""
     is_there = source == named.DIGITS or (Path(source).is_absolute() and exists(Path(source)))
     if is_there or (downloads and is_name(source)):
         return source

@@ -24,7 +24,7 @@ def digest(value: Any) -> str:
 
 
 def content_key(name: str, ignored: Collection[Path] = ()) -> str:
-    """Return a digest of a file or folder that does not depend on where it lies. Other text is its own."""
+    """Return a digest of a file's or folder's content, or `name` itself if it is no path."""
     path = Path(name)
     if path.is_absolute() and not path.exists() and (files := parts.files_of(path)):
         return digest([(file.name, _file_key(file)) for file in files])
@@ -60,7 +60,7 @@ def _file_key(file: Path) -> str:
 
 
 class LastGraph:
-    """`load_graph`, which loads nothing when it is asked for the same graph again."""
+    """`load_graph` with a cache of one graph."""
 
     def __init__(self) -> None:
         self._kept: dict[str, Graph] = {}

@@ -21,7 +21,7 @@ _local = threading.local()
 def node_scratch(graph: Graph) -> Iterator[Array]:
     """Lend this thread's int32 array of -1, one a node. A kernel that marks it must clear its marks.
 
-    After an error it is not taken back: exact inference goes on after a failed allocation.
+    After an error it may still hold marks, so it is dropped: inference goes on after a failed allocation.
     """
     scratch = vars(_local).pop("scratch", NO_INDEX)
     if len(scratch) < graph.num_nodes:

@@ -1,4 +1,4 @@
-"""Users' ids as one run of UTF-8 bytes, so that each costs only its own length."""
+"""Users' ids as one buffer of UTF-8 bytes, so that each costs only its own length."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
@@ -10,13 +10,15 @@ import pyarrow.compute as pc
 from gtrain.arrays import Array
 from gtrain.kernels.jit import kernel
 from gtrain.memory import spill
-from gtrain.memory.arrow import bytes_of, changed, is_one_run, offsets_of, runs, taken
+from gtrain.memory.arrow import bytes_of, changed, chunks, is_one_chunk, offsets_of, taken
 
 _AT_ONCE = 1 << 16
 _IN_FLIGHT = 256
 
 
 class Ids(Sequence[str]):
+    """A sequence of node ids, held as one Arrow string array."""
+
     def __init__(self, texts: Any) -> None:
         """Take Arrow text without nulls."""
         texts = texts.cast(pa.large_string())
@@ -28,7 +30,7 @@ class Ids(Sequence[str]):
         if isinstance(ids, Ids):
             return ids
         if ids is None:
-            return Ids(changed(pa.array(np.arange(count)), lambda run: run.cast(pa.large_string())))
+            return Ids(changed(pa.array(np.arange(count)), lambda chunk: chunk.cast(pa.large_string())))
         return Ids(pa.array(list(ids), pa.large_string()))
 
     @classmethod
@@ -72,12 +74,16 @@ class Ids(Sequence[str]):
         """As `find`, but 7 finds 7.0, and 7.0 finds 7: pandas writes whole numbers so after a gap."""
         known, asked = self.indexed(), _as_texts(ids)
         places = known.find(asked)
-        for run in runs(asked) if len(self) else ():
-            texts = asked[run].take(strays := np.flatnonzero(places[run] < 0))
+        for chunk in chunks(asked) if len(self) else ():
+            texts = asked[chunk].take(strays := np.flatnonzero(places[chunk] < 0))
             if self[0].endswith(".0"):
-                places[run][strays] = known.find(pc.replace_substring_regex(texts, r"^(\d{1,15})$", r"\1.0"))
+                places[chunk][strays] = known.find(
+                    pc.replace_substring_regex(texts, r"^(\d{1,15})$", r"\1.0")
+                )
             elif pc.any(pc.ends_with(texts, ".0")).as_py():
-                places[run][strays] = known.find(pc.replace_substring_regex(texts, r"^(\d{1,15})\.0$", r"\1"))
+                places[chunk][strays] = known.find(
+                    pc.replace_substring_regex(texts, r"^(\d{1,15})\.0$", r"\1")
+                )
         return places
 
     def bare(self) -> "Ids":
@@ -107,9 +113,9 @@ class IndexedIds(Ids):
         places = np.empty(len(asked), np.int32)
         if not len(asked):
             return places
-        if is_one_run(self.arrow):  # not worth loading a kernel for
-            for run in runs(asked):
-                places[run] = pc.index_in(asked[run], value_set=self.arrow).fill_null(-1)
+        if is_one_chunk(self.arrow):  # not worth loading a kernel for
+            for chunk in chunks(asked):
+                places[chunk] = pc.index_in(asked[chunk], value_set=self.arrow).fill_null(-1)
             return places
         self._hash_the_rest()
         self._probe(asked, places, adding=False)
@@ -118,7 +124,7 @@ class IndexedIds(Ids):
         return places
 
     def add(self, texts: Any) -> Array:
-        """Return the position of each id of one run. New ones join, in the order of their coming."""
+        """Return the position of each id of one chunk. New ids are appended in order of appearance."""
         places = self.find(texts)
         if len(strays := np.flatnonzero(places < 0)):
             new = texts.take(strays).dictionary_encode()
@@ -136,10 +142,8 @@ class IndexedIds(Ids):
 
     def _hash_the_rest(self) -> None:
         if len(self._slots) < 2 * len(self):
-            self._slots, self._hashed = (
-                spill.SpillArena().zeros(1 << (2 * len(self) - 1).bit_length(), np.uint32),
-                0,
-            )
+            self._slots = spill.SpillArena().zeros(1 << (2 * len(self) - 1).bit_length(), np.uint32)
+            self._hashed = 0
         for start in range(self._hashed, len(self), _AT_ONCE):
             self._hashed = min(len(self), start + _AT_ONCE)
             self._probe(

@@ -15,11 +15,13 @@ from gtrain.kernels.cpu.threads import over_rows
 from gtrain.kernels.jit import kernel
 
 _CACHE_BYTES = 24 << 20  # a smaller table is read as fast in any order
-_FLOATS_OF_A_VOTE = 32  # a vote costs about what the order saves on reading so many floats of a neighbour
+_FLOATS_OF_A_VOTE = 32  # a vote costs about as much as the order saves on reading this many floats
 _ROUNDS, _SLABS, _VOTERS = 3, 8, 32
 _NAME_BITS = 27  # of a label; larger graphs share names, which only puts two communities in one place
 _NODES_AT_ONCE, _TALLIES = 64, 1 << 12
-_NEAR, _SAMPLED_EDGES, _LEAST_GAIN = 1 << 12, 4096, 0.1
+_NEAR = 1 << 12
+_SAMPLED_EDGES = 4096
+_LEAST_GAIN = 0.1
 
 _orders: WeakKeyDictionary[Graph, Array | None] = WeakKeyDictionary()
 
@@ -72,7 +74,7 @@ def _near_share(graph: Graph, places: Array | None) -> float:
 
 @kernel
 def _first_labels(indptr: Array) -> Array:
-    """A tie goes to the larger label, so the degree comes first: neighbours then agree on the same hub."""
+    """Start each node with a label of its own, led by its degree, so that ties go to the same hub."""
     labels = np.empty(len(indptr) - 1, np.uint32)
     for node in range(len(labels)):
         size = min(int(2 * np.log2(np.float32(indptr[node + 1] - indptr[node] + 1))), 31)

@@ -73,7 +73,7 @@ def _map(descriptor: int) -> mmap.mmap:
 def open_array(
     folder: Path, name: str, dtype: Any, *shape: int, below: int | None = None, least: int = 0
 ) -> Array:
-    """Kernels check nothing, so an array must be what the manifest says, with its values in bounds."""
+    """Map an array, and check its type, shape and bounds, because kernels check nothing."""
     array = open_npy(file := folder / f"{name}.npy")
     if array.dtype != dtype or array.shape != shape or not array.flags.c_contiguous:
         raise damaged(file, f"it holds {array.dtype} {array.shape}, not {np.dtype(dtype)} {shape}")
@@ -139,7 +139,7 @@ def save_manifest(file: Path, version: int, content: Mapping[str, Any]) -> None:
 
 @contextmanager
 def open_manifest(file: Path, version: int) -> Iterator[dict[str, Any]]:
-    """Whatever is missing or of the wrong type while it is in use is reported as damage."""
+    """Yield a manifest. A missing key or a wrong type in the block is reported as a damaged file."""
     try:
         content = json.loads(file.read_bytes())
         check_format(file, content["format"], version)

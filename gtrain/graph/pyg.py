@@ -56,10 +56,8 @@ def _graph_edges(graph: Graph, ends: Array, chosen: Array) -> dict[str, Tensor]:
 def _features(rows: Rows) -> Tensor:
     if not isinstance(table := rows.table, SparseMatrix):
         return rows.dense().clone()
-    places, values = (
-        torch.tensor(np.stack([entry_rows(table.indptr), table.indices])),
-        torch.tensor(table.values),
-    )
+    places = torch.tensor(np.stack([entry_rows(table.indptr), table.indices]))
+    values = torch.tensor(table.values)
     return torch.sparse_coo_tensor(places, values, table.shape, check_invariants=True).coalesce()
 
 
@@ -78,7 +76,8 @@ def from_batch(batch: Batch) -> Any:
         data = Data()
         _fill(data, _nodes(batch.inputs.types[0].members, batch.inputs.types[0].features) | edges | outputs)
         return data
-    data, places = HeteroData(), np.arange(len(batch.input_nodes))
+    data = HeteroData()
+    places = np.arange(len(batch.input_nodes))
     present, none = {part.node_type: part for part in batch.inputs.types}, np.empty(0, np.int32)
     for number, kind in enumerate(graph.node_types):
         if (part := present.get(number)) is None:  # PyG's typed models look up each type in each batch
@@ -113,7 +112,8 @@ def _edge_types(graph: Graph) -> list[tuple[str, str, str]]:
     names = [kind.name for kind in graph.node_types]
     keys: dict[tuple[str, str, str], None] = {}
     for relation in graph.relations:
-        key = names[relation.src], "rev_" * relation.reverse + relation.name, names[relation.dst]
+        name = f"rev_{relation.name}" if relation.reverse else relation.name
+        key = names[relation.src], name, names[relation.dst]
         while key in keys:
             key = key[0], f"{key[1]}_", key[2]
         keys[key] = None

@@ -41,7 +41,7 @@ def relation_groups(block: AnyBlock, relations: int) -> RelationGroups:
 
 
 def _on_host(block: host.Block, relations: int) -> RelationGroups:
-    """A group's kind is its relation, or for an own row `relations` plus its type."""
+    """Group with numpy. A group's kind is its relation or, for an own row, `relations` plus its type."""
     rows, count = sparse.entry_rows(block.indptr), block.num_destinations
     starts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(block.relations, prepend=-1))
     own, ones = np.arange(count, dtype=np.int32), np.ones(count, np.float32)

@@ -19,6 +19,7 @@ from gtrain.errors import InputError
 from gtrain.files import damaged, json_checksum
 from gtrain.graph import mapped
 from gtrain.graph.build.arrays import to_features
+from gtrain.graph.build.edges import bytes_per_edge
 from gtrain.graph.build.raw import Nodes, RawGraph
 from gtrain.graph.build.splits import SPLITS
 from gtrain.graph.graph import Graph, NodeType, Relation
@@ -48,13 +49,13 @@ def check_room_for(raw: RawGraph, folder: Path, *, directed: bool) -> None:
     fixed = sum(array.nbytes for _, array in _node_arrays(raw.nodes)) + raw.labels.nbytes
     fixed += 8 * sum(nodes.count for nodes in raw.nodes) + sum(part.nbytes for part in raw.splits.values())
     weighted, typed = any(e.weight is not None for e in raw.edges), len(raw.nodes) + len(raw.edges) > 2
-    given = sum(np.size(e.src) for e in raw.edges) * 4 * (1 + weighted + typed)
+    given = sum(np.size(e.src) for e in raw.edges) * bytes_per_edge(weighted, typed)
     if fixed + given > shutil.disk_usage(above := _existing(folder.resolve())).free:
         scratch.check_disk(above, fixed + given * (1 if directed else 2), "The store", _HINT)
 
 
 def write_store(graph: Graph, folder: Path, hint: str = _HINT) -> None:
-    """The store appears whole or not at all."""
+    """Write a store atomically, by way of a temporary folder."""
     check_free(folder := folder.resolve())
     arrays, above = dict(_arrays(graph)), _existing(folder.parent)
     scratch.check_disk(above, sum(array.nbytes for array in arrays.values()), "The store", hint)
@@ -167,13 +168,13 @@ def open_store(folder: Path) -> Graph:
         types = tuple(
             _open_type(folder, number, about) for number, about in enumerate(manifest["node_types"])
         )
-        relations, classes = (
-            tuple(Relation(**relation) for relation in manifest["relations"]),
-            tuple(manifest["classes"]),
-        )
+        relations = tuple(Relation(**relation) for relation in manifest["relations"])
+        classes = tuple(manifest["classes"])
         nodes, targets = sum(node_type.count for node_type in types), types[0].count
         indptr = mapped.open_offsets(folder, "indptr", nodes)
-        edges, edge_relations, weights = int(indptr[-1]), None, None
+        edges = int(indptr[-1])
+        edge_relations = None
+        weights = None
         indices = mapped.open_array(folder, "indices", np.int32, edges, below=nodes)
         if len(relations) > 1:
             edge_relations = mapped.open_array(

@@ -1,4 +1,4 @@
-"""Arrow arrays of any size, worked on a run of cells at a time and put together on a spill arena."""
+"""Arrow arrays of any size, processed a chunk of rows at a time and assembled in a spill arena."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ from gtrain.arrays import Array
 from gtrain.memory import limit
 from gtrain.memory.spill import SpillArena
 
-RUN = 1 << 21  # bytes; cutting a run into words, say, takes some twenty times as much
+CHUNK_BYTES = 1 << 21  # bytes; splitting a chunk into words, say, takes some twenty times as much
 _UNCHECKED = 8 << 20  # bytes that a reader may take without asking
 
 
@@ -41,57 +41,58 @@ def bytes_of(texts: Any) -> Array:
 
 
 def weight(values: Any) -> int:
-    """Return about the bytes of an array, and of a number for each of its cells."""
+    """Estimate the bytes needed to work on an array: its content, and 16 for each cell."""
     if pa.types.is_large_string(values.type):
         return 16 * len(values) + len(_content(values))
     return 16 * len(values) + (weight(_content(values)) if pa.types.is_large_list(values.type) else 0)
 
 
-def is_one_run(values: Any) -> bool:
-    return len(values) <= 1 or weight(values) <= RUN
+def is_one_chunk(values: Any) -> bool:
+    return len(values) <= 1 or weight(values) <= CHUNK_BYTES
 
 
-def runs(values: Any, start: int = 0) -> Iterator[slice]:
-    """Yield at least one run. They depend on the cells alone, never on the memory that is free."""
-    if is_one_run(values):
+def chunks(values: Any, start: int = 0) -> Iterator[slice]:
+    """Yield the slices of at least one chunk. They depend on the cells alone, never on the free memory."""
+    if is_one_chunk(values):
         yield slice(start, start + len(values))
     else:
         half = len(values) // 2
-        yield from runs(values[:half], start)
-        yield from runs(values[half:], start + half)
+        yield from chunks(values[:half], start)
+        yield from chunks(values[half:], start + half)
 
 
-def even_runs(count: int, size: float) -> Iterator[slice]:
-    """Yield at least one run of `count` rows, each of which has `size` bytes."""
-    step = max(1, int(RUN // max(1, size)))
+def even_chunks(count: int, size: float) -> Iterator[slice]:
+    """Split `count` rows of `size` bytes each into at least one chunk."""
+    step = max(1, int(CHUNK_BYTES // max(1, size)))
     return (slice(start, min(count, start + step)) for start in range(0, max(1, count), step))
 
 
 def changed(values: Any, change: Callable[[Any], Any]) -> Any:
     """Return `change(values)`, for a function that treats each cell on its own."""
-    return joined([change(values[run])] for run in runs(values))[0]
+    return joined([change(values[chunk])] for chunk in chunks(values))[0]
 
 
 def taken(arrays: Sequence[Any], cells: Array) -> list[Any]:
     """Return these cells of each array, and a null for each -1."""
     size = sum(weight(values) / max(1, len(values)) for values in arrays) / 4
-    parts = (pa.array(cells[run], mask=cells[run] < 0) for run in even_runs(len(cells), size))
+    parts = (pa.array(cells[chunk], mask=cells[chunk] < 0) for chunk in even_chunks(len(cells), size))
     return joined([values.take(part) for values in arrays] for part in parts)
 
 
 def joined(parts: Iterable[Sequence[Any]]) -> list[Any]:
-    """Return the whole columns, given at least one run of rows of each."""
-    joiner = ColumnBuilder()
+    """Concatenate one or more chunks of the same columns."""
+    builder = ColumnBuilder()
     for part in parts:
-        joiner.add(part)
-    return joiner.columns()
+        builder.add(part)
+    return builder.columns()
 
 
 class SpilledBatches:
-    """Runs of rows that wait on a spill arena, each as one buffer. They come out once, in their order."""
+    """A queue of Arrow record batches, serialised into a spill arena. It can be read once."""
 
     def __init__(self, arena: SpillArena | None = None) -> None:
-        self._arena, self._buffers = arena or SpillArena(), deque[Array]()
+        self._arena = arena or SpillArena()
+        self._buffers = deque[Array]()
 
     def add(self, arrays: Sequence[Any]) -> None:
         batch = pa.RecordBatch.from_arrays(list(arrays), [""] * len(arrays))
@@ -110,20 +111,24 @@ def _write(batch: Any, sink: Any) -> None:
 
 
 class ColumnBuilder:
-    """Columns that arrive as runs of rows. Arrow's own joining would hold them all in memory."""
+    """Concatenates chunks of columns into contiguous Arrow arrays, whose buffers may be on disk.
+
+    Arrow cannot do this. A mapped IPC file gives a `ChunkedArray`, and `take` or `combine_chunks` on that
+    copies the whole column into RAM. The readers take rows by position, and kernels need a single buffer.
+    """
 
     def __init__(self) -> None:
-        self._pile, self._wholes = SpilledBatches(), list[_Whole]()
-        self._first: Sequence[Any] | None = None  # which needs no joining if it stays alone
+        self._queue, self._wholes = SpilledBatches(), list[_ArrayBuilder]()
+        self._first: Sequence[Any] | None = None  # a single chunk is returned as it is
 
     def add(self, arrays: Sequence[Any]) -> None:
         if not self._wholes:
-            self._first, self._wholes = arrays, [_Whole(piece.type) for piece in arrays]
+            self._first, self._wholes = arrays, [_ArrayBuilder(piece.type) for piece in arrays]
             return
         for part in filter(None, [self._first, arrays]):
             for whole, piece in zip(self._wholes, part, strict=True):
                 whole.measure(piece)
-            self._pile.add(part)
+            self._queue.add(part)
         self._first = None
 
     def columns(self) -> list[Any]:
@@ -132,17 +137,17 @@ class ColumnBuilder:
         arena = SpillArena()
         for whole in self._wholes:
             whole.reserve(arena)
-        for arrays in self._pile:
+        for arrays in self._queue:
             for whole, piece in zip(self._wholes, arrays, strict=True):
                 whole.fill(piece)
         return [whole.array(arena) for whole in self._wholes]
 
 
-class _Whole:
-    """One array, whose pieces are first all measured, and then all copied in."""
+class _ArrayBuilder:
+    """Builds one column in two passes: `measure` sizes its buffers, and `fill` copies the chunks in."""
 
     def __init__(self, kind: Any) -> None:
-        self.kind, self.items = kind, _Whole(kind.value_type) if pa.types.is_large_list(kind) else None
+        self.kind, self.items = kind, _ArrayBuilder(kind.value_type) if pa.types.is_large_list(kind) else None
         self.ragged = self.items is not None or pa.types.is_large_string(kind)
         self.flat = self.ragged or _width(kind) > 0
         self.cells = self.nulls = self.size = self.cell = self.place = 0
@@ -188,7 +193,7 @@ class _Whole:
             return arena.put(np.packbits(flags, bitorder="little"))
 
         data = [] if self.items else [bits(self.data) if pa.types.is_boolean(self.kind) else self.data]
-        buffers = [pa.py_buffer(array) for array in [self.offsets] * self.ragged + data]
+        buffers = [pa.py_buffer(array) for array in ([self.offsets, *data] if self.ragged else data)]
         valid = pa.py_buffer(bits(self.valid)) if self.nulls else None
         children = [self.items.array(arena)] if self.items else None
         return pa.Array.from_buffers(self.kind, self.cells, [valid, *buffers], self.nulls, children=children)
@@ -201,7 +206,7 @@ def _width(kind: Any) -> int:
 
 
 def _content(values: Any) -> Any:
-    """Return the items of lists, and the bytes of any other flat array, with a whole one for a flag."""
+    """Return the items of a list array, or the bytes of any other. A boolean takes a whole byte."""
     if pa.types.is_large_string(kind := values.type):
         offsets = offsets_of(values)
         return bytes_of(values)[offsets[0] : offsets[-1]]

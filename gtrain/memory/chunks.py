@@ -13,7 +13,7 @@ AT_ONCE = 1 << 18  # elements
 
 
 def pieces(count: int, width: int = 1) -> Iterator[slice]:
-    """Cut `count` rows of `width` elements."""
+    """Split `count` rows of `width` elements into slices of about `AT_ONCE` elements."""
     step = max(1, AT_ONCE // max(1, width))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
@@ -23,8 +23,10 @@ def pieces_of(array: Any) -> Iterator[slice]:
 
 
 def row_pieces(indptr: Array, times: int = 1) -> Iterator[slice]:
-    """Cut the rows of a CSR, by their entries. A piece has at least one row, however long."""
-    start, rows, most = 0, len(indptr) - 1, times * AT_ONCE
+    """Split a CSR's rows into slices of about `times * AT_ONCE` entries, with at least one row each."""
+    start = 0
+    rows = len(indptr) - 1
+    most = times * AT_ONCE
     while start < rows:
         ahead = indptr[start : start + most + 1]
         stop = start + max(1, int(np.searchsorted(ahead, int(ahead[0]) + most, "right")) - 1)
@@ -51,7 +53,7 @@ def computed(array: Array, function: Callable[[Array], Array], dtype: Any = None
 
 
 def converted(array: Array, dtype: Any) -> Array:
-    """Return an array as kernels take it: the same one, if it is so already."""
+    """Return the array as contiguous, writable `dtype`, copying only if it is not."""
     return array if array.dtype == dtype and array.flags.carray else computed(array, np.asarray, dtype)
 
 

@@ -26,7 +26,7 @@ _reserves: list[int] = []
 
 @contextmanager
 def in_force(amounts: list[int], amount: int | None) -> Iterator[None]:
-    """Keep `amount` among `amounts` for a while. None stands for no limit."""
+    """Add `amount` to `amounts` for the length of the block. None stands for no limit."""
     amounts.append(own := sys.maxsize if amount is None else int(amount))
     try:
         yield
@@ -40,7 +40,7 @@ def bounded(limit: int | None) -> AbstractContextManager[None]:
 
 
 def reserved(size: int) -> AbstractContextManager[None]:
-    """Keep arrays from filling room that work still to come must have."""
+    """Keep `size` bytes free for later work: arrays spill to disk rather than use them."""
     return in_force(_reserves, size)
 
 
@@ -95,7 +95,7 @@ def fits(size: int) -> bool:
     trim()
     if size <= _most_held():
         return True
-    # Only the wish to leave room speaks against it, and that is no reason to refuse a run without a bound.
+    # Without a bound, an array that cannot spill may take more than its share of the room.
     return bound() is None and size <= room() - sum(_reserves) - WORK and not can_spill(size)
 
 

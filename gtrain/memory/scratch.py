@@ -13,7 +13,7 @@ OTHER_SCRATCH = "Free some space, or set GTRAIN_SCRATCH to a folder on another d
 
 
 def scratch_folder() -> Path:
-    """The temporary folder comes last: it is often held in memory."""
+    """Return GTRAIN_SCRATCH, else the cache, else the temporary folder, which is often a RAM disk."""
     given = os.environ.get("GTRAIN_SCRATCH")
     try:
         (folder := Path(given).expanduser() if given else cache_home()).mkdir(parents=True, exist_ok=True)

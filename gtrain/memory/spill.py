@@ -34,7 +34,7 @@ def zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
 
 
 def on_disk(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Return zeros in a mapped file without a name, which goes with the array, or with a killed process."""
+    """Return zeros in a mapped, unnamed file. It is deleted with the array, or when the process dies."""
     if not (size := _size(shape, dtype)):
         return np.zeros(shape, dtype)
     limit.check_mapping(size, "An array")
@@ -57,7 +57,10 @@ def _size(shape: tuple[int, ...], dtype: Any) -> int:
 
 
 class SpillArena:
-    """Cuts arrays from slabs, as each file takes a descriptor. A slab goes with the last of its arrays."""
+    """Allocates many arrays from a few large slabs, in RAM or on disk, to save file descriptors.
+
+    A slab is freed with the last of its arrays.
+    """
 
     def __init__(self) -> None:
         self._free = np.empty(0, np.uint8)
@@ -94,6 +97,6 @@ def grown(array: Array, length: int) -> Array:
 
 
 def _is_plenty(size: int) -> bool:
-    """Half of the memory stays free, if the disk allows. How much the later steps need is not known yet."""
+    """Tell whether a slab fits with half of the memory left free, or fits at all where it cannot spill."""
     half_is_free = limit.used() + 2 * size <= limit.room()
     return (half_is_free or not scratch.can_spill(max(size, _LEAST_FILE))) and limit.fits(size)

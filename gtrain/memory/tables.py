@@ -44,7 +44,7 @@ def has_room(size: int, sharers: int = 1) -> bool:
 
 
 def blank(rows: int, width: int, sharers: int = 1, device: torch.device = HOST) -> Tensor:
-    """Return a table to fill before the next is made: until then it does not count as used memory."""
+    """Return an uninitialised table. Fill it before making another, or it is not counted as used."""
     if device.type != "cpu":
         return torch.empty(rows, width, dtype=torch.float32, device=device)
     count = int(rows) * int(width)

@@ -40,7 +40,7 @@ def give_back(device: torch.device) -> None:
 
 
 class Meter(TorchDispatchMode):
-    """The most bytes that tensors made inside it held at once. Unlike the process's size, it repeats."""
+    """Measures the peak bytes of the tensors made inside it. Unlike the process's size, it is exact."""
 
     def __init__(self) -> None:
         super().__init__()

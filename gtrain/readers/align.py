@@ -43,10 +43,12 @@ from gtrain.readers.tables.table import find_name
 
 Fallbacks = Counter[str]
 
-_SETTLED = ("features", "columns", "vocabulary")  # the saved encoders stand for these
+_SETTLED = ("features", "columns", "vocabulary")  # fixed by the saved encoders
 
 
 class Aligned(NamedTuple):
+    """New data as a graph that lines up with the training graph."""
+
     graph: Graph
     fallbacks: dict[str, int]  # what the model has not met, and how often
     trained_rows: list[Array]  # for each type, the row that each node had in training, or -1
@@ -93,7 +95,7 @@ def load_like(schema: Schema, data: Any, **options: Any) -> Aligned:
 
 
 def _saved_keys(schema: Schema, data: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    """A file that training named is used only where the new data has one of that name."""
+    """Return training's `data.*` keys. A saved file name is kept only if the new data has that file."""
     keys = {**schema.options, "target": schema.node_types[0].name, "directed": schema.directed}
     if data is None and not any(key in options for key in FILE_KEYS):
         return keys
@@ -122,7 +124,7 @@ def _is_zipped(path: Path, name: str) -> bool:
 
 
 def _is_only_edges(path: Path) -> bool:
-    """A pattern and a matrix need the node table that lies beside them."""
+    """Tell whether the path is a pattern or a matrix, which needs the node table beside it."""
     return not path.exists() or format_of(path) == MATRIX_MARKET
 
 
@@ -152,7 +154,7 @@ def _fitted(encoders: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _decimal_marks(options: Mapping[str, Any]) -> set[str]:
-    """Return those of edge weights and feature matrices, which have no encoder to give another away."""
+    """Return the decimal marks of edge weights and feature matrices, which no encoder records."""
     readings = READINGS.validate_python(options.get("readings", {})).values()
     return {mark for reading in readings for mark in (reading.decimal, *reading.decimals) if mark}
 
@@ -164,16 +166,17 @@ def _has_layout(graph: Graph, schema: Schema) -> bool:
 
 
 def _taken_apart(graph: Graph) -> RawGraph:
-    bins, names = EdgeBins(), [node_type.name for node_type in graph.node_types]
+    bins = EdgeBins()
+    names = [node_type.name for node_type in graph.node_types]
     keys = [None if r.reverse else (r.name, names[r.src], names[r.dst]) for r in graph.relations]
     kept = np.array([-1 if key is None else number for number, key in enumerate(keys)], np.int32)
     starts = np.array([[graph.type_starts[r.src], graph.type_starts[r.dst]] for r in graph.relations], int)
     bins.add(keys, kept[:0], kept[:0], kept[:0], None)  # a relation may have no edges
-    for run in pieces(graph.num_edges):
-        dst = np.searchsorted(graph.indptr, np.arange(run.start, run.stop), side="right") - 1
-        own = np.zeros(len(dst), int) if graph.edge_relations is None else graph.edge_relations[run]
-        weight = None if graph.edge_weights is None else graph.edge_weights[run]
-        bins.add(keys, kept[own], graph.indices[run] - starts[own, 0], dst - starts[own, 1], weight)
+    for chunk in pieces(graph.num_edges):
+        dst = np.searchsorted(graph.indptr, np.arange(chunk.start, chunk.stop), side="right") - 1
+        own = np.zeros(len(dst), int) if graph.edge_relations is None else graph.edge_relations[chunk]
+        weight = None if graph.edge_weights is None else graph.edge_weights[chunk]
+        bins.add(keys, kept[own], graph.indices[chunk] - starts[own, 0], dst - starts[own, 1], weight)
     nodes = [Nodes(t.count, t.features, t.ids, t.name) for t in graph.node_types]
     return RawGraph(nodes, bins.edges(), graph.labels, graph.splits, graph.classes, graph.target.name)
 
@@ -195,7 +198,7 @@ def _build(raw: RawGraph, schema: Schema, config: Any, fallbacks: Fallbacks) -> 
 
 
 def _renamed(raw: RawGraph, schema: Schema) -> RawGraph:
-    """Where there is one node type, or one relation that one side leaves unnamed, names need not agree."""
+    """Give a lone node type, and a lone relation that either side leaves unnamed, training's names."""
     target = schema.node_types[0].name
     if len(raw.nodes) == len(schema.node_types) == 1:
         edges = [replace(e, src_type=target, dst_type=target) for e in raw.edges]
@@ -229,7 +232,7 @@ def _encoded(nodes: Nodes, saved: TypeSchema | None, config: Any, fallbacks: Fal
 
 
 def _shaped(rows: Rows | None, count: int, saved: TypeSchema) -> Rows | None:
-    """A model takes its features either sparse or dense, however full the new ones are."""
+    """Check the features' width, and make them sparse or dense as they were in training."""
     if not saved.width:
         return None
     if not count:
@@ -249,14 +252,17 @@ def _shaped(rows: Rows | None, count: int, saved: TypeSchema) -> Rows | None:
 
 
 def _edges(raw: RawGraph, schema: Schema, fallbacks: Fallbacks) -> list[Edges]:
-    found, edges = {(e.name, e.src_type, e.dst_type): e for e in raw.edges}, []
+    found = {(e.name, e.src_type, e.dst_type): e for e in raw.edges}
+    edges = []
     ignored = sum(len(e.src) for e in raw.edges if e.weight is not None)
     for relation in schema.relations:
         if not relation.reverse:
             key = relation.name, schema.node_types[relation.src].name, schema.node_types[relation.dst].name
             between = [other for other in found if other[1:] == key[1:]]
             if key[0] == PLAIN_RELATION and key[1] != key[2] and len(between) == 1:
-                found[key] = replace(found.pop(between[0]), name=key[0])  # once alone, and so unnamed
+                found[key] = replace(
+                    found.pop(between[0]), name=key[0]
+                )  # the only relation there had no name
             own = found.pop(key, None) or Edges([], [], None, *key)
             edges.append(own if schema.weighted else replace(own, weight=None))
     if not any(len(e.src) for e in edges) and any(len(e.src) for e in found.values()):
@@ -289,12 +295,12 @@ def _labels(
         fallbacks["nodes of an unseen class"] += int(np.count_nonzero(labels >= len(schema.classes)))
         return labels, names
     matrix = spill.zeros((len(labels), len(schema.classes)), np.int8)
-    for run in pieces(len(labels), len(names)):
+    for chunk in pieces(len(labels), len(names)):
         nodes, own = np.nonzero(
-            labels[run] == 1 if labels.ndim == 2 else labels[run, None] == np.arange(len(classes))
+            labels[chunk] == 1 if labels.ndim == 2 else labels[chunk, None] == np.arange(len(classes))
         )
         seen = numbers[own] < len(schema.classes)
-        matrix[run][nodes[seen], numbers[own[seen]]] = 1
-        matrix[run][(labels[run] if labels.ndim == 1 else labels[run, 0]) < 0] = -1
+        matrix[chunk][nodes[seen], numbers[own[seen]]] = 1
+        matrix[chunk][(labels[chunk] if labels.ndim == 1 else labels[chunk, 0]) < 0] = -1
         fallbacks["labels of an unseen class, left out"] += int(np.count_nonzero(~seen))
     return matrix, schema.classes

@@ -21,7 +21,7 @@ KEYS = ("unlabelled", "label_separator")
 
 
 def settled(raw: RawGraph, config: DataConfig) -> tuple[RawGraph, DataConfig]:
-    """Return the graph with its labels as they are meant, and the keys that say so for later data."""
+    """Resolve one-hot and unlabelled values. Also return the keys that read later data the same way."""
     if raw.labels is None:
         return raw, config
     labels = to_scipy(raw.labels)
@@ -47,7 +47,7 @@ def settled(raw: RawGraph, config: DataConfig) -> tuple[RawGraph, DataConfig]:
 
 
 def _warn_if_test_decides(matrix: Array, test: Any) -> None:
-    """A test label should not change what kind of model is trained."""
+    """Warn if only test nodes have several labels, as they would then decide the kind of model."""
     has_several = computed(matrix, lambda rows: rows.sum(axis=1) > 1)
     first = int(has_several.argmax())
     has_several[select_nodes(test, len(matrix), "The test split")] = False

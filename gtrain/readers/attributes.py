@@ -49,7 +49,7 @@ def shape_of(value: Any) -> Shape:
 
 
 class Attributes:
-    """Named arrays, each fetched only if it is used. It keeps track of which were."""
+    """A source's named arrays, loaded on demand. It records which were used, so as to report the rest."""
 
     def __init__(self, source: str, shapes: Mapping[str, Shape], fetch: Callable[[str], Any]) -> None:
         self.source, self.shapes, self._fetch = source, shapes, fetch
@@ -208,7 +208,7 @@ def assembled(named: Attributes, found: dict[str, Any], config: DataConfig) -> R
 
 
 def from_dict(values: Mapping[str, Any], config: DataConfig) -> RawGraph:
-    """A dict is written for gtrain, so a name that means nothing here is a slip."""
+    """Read a dict of arrays. An unknown name is refused, as it is most likely a typo."""
     known = [*arrays.KEYS, *SPLIT_NAMES, config.label, config.weight, *(config.features or ())]
     for name in values:
         if name not in known:

@@ -43,6 +43,8 @@ GENERAL_KEYS = (
 
 
 class DataConfig(Settings):
+    """How data is read, encoded and split: the `data.*` keys."""
+
     section: ClassVar[str] = "data"
     needs_labels: ClassVar[bool] = True
     for_training: ClassVar[bool] = True  # data to predict on may lack columns, or have one class
@@ -159,13 +161,13 @@ class DataConfig(Settings):
 
 
 class LabelsOptional(DataConfig):
-    """For looking at data, and for storing it."""
+    """The settings of `inspect` and `import`, which need no labels."""
 
     needs_labels: ClassVar[bool] = False
 
 
 class ForPrediction(LabelsOptional):
-    """For later data. Its two further fields come from the run's schema, and are no keys of the user's."""
+    """The settings for data to predict on. The two extra fields come from the run's schema."""
 
     for_training: ClassVar[bool] = False
 

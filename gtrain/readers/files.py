@@ -1,4 +1,4 @@
-"""Files opened as people save them: gzipped or not, and in whichever encoding."""
+"""Opens files as people save them, gzipped or not and in any encoding, with a progress bar if large."""
 
 import codecs
 import gzip

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gtrain.errors import InputError
+from gtrain.errors import InputError, prefixed
 from gtrain.graph.build.labels import put_test_only_classes_last
 from gtrain.graph.build.splits import make_splits
 from gtrain.graph.graph import Graph
@@ -22,6 +22,8 @@ _DRAWING = ("resplit", "split_seed", "val_share", "test_share")
 
 
 class _Bound(Settings):
+    """The `memory` key on its own."""
+
     memory: Bytes | None = None
 
 
@@ -50,21 +52,19 @@ def load(data: Any, config: DataConfig, store: Path | None = None) -> Graph:
         if config.needs_labels and (warning := unreached_labels(graph)):
             log.warning(warning)
         return graph
-    try:
+    with prefixed(source):
         return prepare(found, config, store)
-    except InputError as error:
-        raise InputError(f"{source}: {error}" if source else str(error)) from None
 
 
 def _adjusted(graph: Graph, config: DataConfig, source: str) -> Graph:
-    """A graph that is built already can only be split again."""
+    """Apply the keys to a built graph: a new split is allowed, and any other change refused."""
     if graph.options.get("inductive") and not config.inductive and config.needs_labels:
         log.warning(
             f"Though {source} was made with data.inductive, training is inductive only if you set it again."
         )
     changed = {key: value for key, value in config.changed().items() if graph.options.get(key) != value}
     redraw = config.resplit and any(key in changed for key in (*_DRAWING, "train_fraction"))
-    fixed = graph.target.encoders  # were fitted on all nodes, or on the training nodes of this very split
+    fixed = graph.target.encoders  # fitted on all nodes, or on the training nodes of this very split
     if config.inductive and fixed and ("inductive" in changed or redraw or "train_fraction" in changed):
         changed = {"inductive": True}
     else:

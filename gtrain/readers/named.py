@@ -1,4 +1,4 @@
-"""Datasets known by name. Each is downloaded once, into the cache."""
+"""Datasets known by name: the demo graph of digits, and others that are downloaded once into the cache."""
 
 import http.client
 import logging
@@ -93,6 +93,7 @@ def _download(url: str, file: Path, name: str) -> None:
 
 
 def read_digits() -> RawGraph:
+    """Return scikit-learn's 8 x 8 digits, each joined to its nearest neighbours."""
     from sklearn.datasets import load_digits
     from sklearn.neighbors import kneighbors_graph
 

@@ -1,4 +1,4 @@
-"""From what a reader found to a graph to train on: the split, the column encoders, the extraction."""
+"""Turns what a reader found into a graph to train on: the split, the encoders, and the memory for them."""
 
 import logging
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ _READERS_SHARE = 0.25  # of the room under a bound
 
 
 def prepare(raw: RawGraph, config: DataConfig, store: Path | None = None) -> Graph:
-    """If the graph is meant for a `store`, too little disk for that is refused before edges are sorted."""
+    """Split, encode and build the graph. With `store`, check its disk before the edges are sorted."""
     with limit.reserved(memory_to_build(raw, config, target_of(raw).count)):
         raw = _with_splits(raw, config)
         training = raw.labels, raw.splits["train"]
@@ -78,7 +78,7 @@ def extracted(raw: RawGraph, config: DataConfig) -> RawGraph:
 
 
 def _encoded(nodes: Nodes, training: tuple[Array, Array] | None, config: DataConfig) -> Nodes:
-    """`training` has the labels and the training nodes, for the target type."""
+    """Fit and apply the encoders. For the target type, `training` has the labels and training nodes."""
     if not isinstance(found := nodes.features, features.Columns):
         return nodes
     cells = training[1] if training and config.inductive else np.arange(nodes.count)
@@ -88,7 +88,7 @@ def _encoded(nodes: Nodes, training: tuple[Array, Array] | None, config: DataCon
 
 
 def leaving_room() -> AbstractContextManager[None]:
-    """While files are read, it is not yet known how many nodes will need room."""
+    """Reserve most of a bound while files are read, since the number of nodes is not known yet."""
     return limit.reserved(0 if limit.bound() is None else int((1 - _READERS_SHARE) * max(0, limit.room())))
 
 
@@ -98,7 +98,7 @@ def memory_to_build(raw: RawGraph, config: DataConfig, labelled: int) -> int:
     return (
         min(_PIECES, _A_SMALL_GRAPHS_EDGE * (nodes + edges))
         + nodes * (_AN_EXTRACTED_NODE if config.hops else _A_NODE)
-        + draws * labelled * _A_DRAWN_NODE
+        + (labelled * _A_DRAWN_NODE if draws else 0)
     )
 
 

@@ -34,7 +34,7 @@ def matches(data: Any) -> bool:
 
 def read(data: Any, config: DataConfig) -> RawGraph:
     if hasattr(data, "to_data_list") and set(data.keys()) & _index_names():
-        data = data.to_data_list()  # a batch has not moved such numbers along with its nodes
+        data = data.to_data_list()  # PyG's batching does not offset such indices
     graphs = [data] if hasattr(data, "edge_stores") else list(data)
     if len({hasattr(graph, "node_types") for graph in graphs}) != 1:
         raise InputError("Give at least one graph, and either all as Data or all as HeteroData.")
@@ -69,7 +69,8 @@ def _read_typed(graphs: list[Any], config: DataConfig) -> RawGraph:
     if whole := graphs[0].to_dict().get("_global_store"):
         log.warning(f"Not used in the PyG graph: {some(whole)}. Only attributes of a type are read.")
     target = _target({name: stores[name] for name in types}, config)
-    found, nodes = stores[target].node_arrays(config), []
+    found = stores[target].node_arrays(config)
+    nodes = []
     for name in types:
         named, count = stores.pop(name), sum(counts[name])
         features = found.get("x") if name == target else named.take("x") if named.first("x") else None
@@ -157,7 +158,7 @@ def _with_pairs(store: Store) -> Store:
 
 
 def _joined_splits(stores: list[Store], counts: list[int], config: DataConfig) -> Store:
-    """A graph that has no split, among graphs that have one, is in none."""
+    """Return the split masks of the joined graph. A graph without a split adds nodes to none."""
     parts: dict[str, list[Any]] = {}
     for number, (store, start) in enumerate(zip(stores, np.cumsum([0, *counts]), strict=False)):
         named = Attributes.of("", {name: store[name] for name in store if name in attributes.SPLIT_NAMES})
@@ -165,7 +166,7 @@ def _joined_splits(stores: list[Store], counts: list[int], config: DataConfig) -
             own = select_nodes(nodes, counts[number], f"The {split} split of graph {number}")
             parts.setdefault(split, []).append(own + start)
     masks = {split: np.isin(np.arange(sum(counts)), np.concatenate(own)) for split, own in parts.items()}
-    # The split has been chosen, so it stands for each that data.split_index may ask for.
+    # Repeat the chosen mask, so that data.split_index finds it again.
     return {
         f"{split}_mask": np.broadcast_to(mask, (config.split_index + 1, len(mask)))
         for split, mask in masks.items()

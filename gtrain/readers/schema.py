@@ -21,6 +21,8 @@ FORMAT, FOLDER, MANIFEST = 2, "schema", "schema.json"
 
 @dataclass(frozen=True, eq=False)
 class TypeSchema:
+    """One node type as it was in training: its size, features, encoders and ids."""
+
     name: str
     count: int
     features: str  # none, sparse, or the dtype of a dense table
@@ -44,6 +46,8 @@ class TypeSchema:
 
 @dataclass(frozen=True, eq=False)
 class Schema:
+    """The training graph without its arrays, as saved in a run folder."""
+
     node_types: tuple[TypeSchema, ...]
     relations: tuple[Relation, ...]
     classes: tuple[str, ...]
@@ -77,7 +81,9 @@ class Schema:
         for number, node_type in enumerate(self.node_types):
             if node_type.ids is not None:
                 mapped.save_ids(folder, f"{number}.ids", node_type.ids)
-        mapped.save_manifest(folder / MANIFEST, FORMAT, self._manifest)  # last: it vouches for the rest
+        mapped.save_manifest(
+            folder / MANIFEST, FORMAT, self._manifest
+        )  # last, so that it marks a complete schema
 
     @classmethod
     def _from(cls, manifest: Mapping[str, Any], ids: list[Ids | None]) -> Self:

@@ -1,4 +1,4 @@
-"""File formats as their first bytes show them, so that one which is not read is called by its name."""
+"""Recognises file formats by their first bytes, so that errors can name an unsupported one."""
 
 import re
 from pathlib import Path

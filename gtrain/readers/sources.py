@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gtrain.errors import InputError
+from gtrain.errors import InputError, prefixed
 from gtrain.graph.build.raw import RawGraph
 from gtrain.graph.graph import Graph
 from gtrain.graph.store import is_store, open_store
@@ -42,6 +42,8 @@ _DEEPEST, _MOST_FOLDERS = 3, 50  # that are looked into for a graph
 
 
 class Found(NamedTuple):
+    """What a reader returned, and the keys that it was read with."""
+
     graph: RawGraph | Graph
     config: DataConfig  # with what a graph.toml adds
     source: str = ""  # for errors that do not name their file
@@ -179,7 +181,7 @@ def _tables(found: layout.Layout, config: DataConfig) -> Found:
 def _checked(
     raw: RawGraph, config: DataConfig, source: str, keys: tuple[str, ...] = (), *, plain_labels: bool = True
 ) -> Found:
-    """Refuse a key that the reader has paid no heed to, and settle labels that are a plain array."""
+    """Refuse keys that the reader ignores, and resolve labels that are a plain array."""
     if config.for_training:
         for key in config.changed():
             if key not in (*GENERAL_KEYS, *keys):
@@ -190,7 +192,5 @@ def _checked(
             raise InputError(
                 f"data.target={config.target!r}, but the data has only one node type. Leave it out."
             )
-    try:
+    with prefixed(source):
         return Found(*(array_labels.settled(raw, config) if plain_labels else (raw, config)), source)
-    except InputError as error:
-        raise InputError(f"{source}: {error}" if source else str(error)) from None

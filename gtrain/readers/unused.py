@@ -56,17 +56,20 @@ def described(path: Path) -> str:
     with suppress(InputError):
         if path.is_file() and (found := signatures.unread_format(first_bytes(path, signatures.HEAD))):
             return f"{path.name!r} ({found[0]})"
-    return repr(path.name + "/" * path.is_dir())
+    return repr(f"{path.name}/" if path.is_dir() else path.name)
+
+
+def _listed(paths: list[Path]) -> str:
+    more = f" and {len(paths) - _MOST:,} more" if paths[_MOST:] else ""
+    return ", ".join(map(described, paths[:_MOST])) + more
 
 
 def beside_layout(path: Path, read: Collection[str]) -> list[str]:
-    """`read` has patterns for the files that a benchmark's reader accounts for."""
+    """Return a warning for the files that match none of the patterns that a benchmark's reader has `read`."""
     left = [each for each in entries(path) if not any(fnmatch(each.name, name) for name in read)]
     if not left:
         return []
-    names = ", ".join(map(described, left[:_MOST])) + (
-        f" and {len(left) - _MOST:,} more" if left[_MOST:] else ""
-    )
+    names = _listed(left)
     return [f"Not used in {path}: {names}. Its layout has no key for that; --edges reads tables instead."]
 
 
@@ -89,12 +92,7 @@ def beside_tables(path: Path, layout: Layout, config: DataConfig, toml: Path | N
         if role is None or getattr(config, role) != "":  # an empty key has turned it off
             advice = f"List it in {toml.name} to use it." if toml else _advice(each, roles, left)
             by_advice.setdefault(advice, []).append(each)
-    sentences = [
-        f"Not used in {path}: {', '.join(map(described, same[:_MOST]))}"
-        + (f" and {len(same) - _MOST:,} more" if same[_MOST:] else "")
-        + f". {advice}"
-        for advice, same in by_advice.items()
-    ]
+    sentences = [f"Not used in {path}: {_listed(same)}. {advice}" for advice, same in by_advice.items()]
     rest = [each.name for same in list(by_advice.values())[_MOST:] for each in same]
     return sentences[:_MOST] + ([f"Nor are {some(rest)} used."] if rest else [])
 
@@ -139,7 +137,7 @@ def _pattern(file: Path, other: Path, left: list[Path]) -> str | None:
 
 @contextmanager
 def naming(sentences: list[str]) -> Iterator[None]:
-    """Warn of what was left once the rest is read. If reading fails, what was left may be why."""
+    """Warn of unused files after the block or, if it fails, add them to the error as a likely cause."""
     try:
         yield
     except InputError as error:

@@ -43,7 +43,7 @@ def kind_of(file: Path) -> str | None:
 
 
 def extract(file: Path, folder: Path) -> None:
-    """Nothing is written unless every member passes. zipfile yields no more than a member's stated size."""
+    """Unpack a zip after checking every member. zipfile yields no more than a member's stated size."""
     with zipfile.ZipFile(file) as archive:
         members = [member for member in archive.infolist() if not member.filename.startswith("__MACOSX/")]
         if len(members) > MOST_MEMBERS:

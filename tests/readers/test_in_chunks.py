@@ -30,7 +30,7 @@ def shrink(monkeypatch):
 
     def shrink():
         for module in (arrow, matrices, records, formats):
-            monkeypatch.setattr(module, "RUN", 700)
+            monkeypatch.setattr(module, "CHUNK_BYTES", 700)
         monkeypatch.setattr(delimited, "_BLOCK", 1500)
         monkeypatch.setattr(spill, "_SMALL", 0)
         monkeypatch.setattr(spill, "_LEAST_FILE", 1 << 16)

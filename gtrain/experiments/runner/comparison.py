@@ -53,7 +53,8 @@ def complete(job: Job, graph: Graph) -> None:
     """Measure the methods that are missing. Each is saved as it ends."""
     if not (left := missing(job)):
         return
-    bench, stored = _Bench(job.folder, graph), _stored(job)
+    bench = _Bench(job.folder, graph)
+    stored = _stored(job)
     for name, keys in left:
         figures = {"method": name, "budget": spelled(keys), **bench.measure(name, keys)}
         stored[f"{name} {spelled(keys)}".strip()] = figures
@@ -61,9 +62,13 @@ def complete(job: Job, graph: Graph) -> None:
 
 
 class _Bench:
+    """Times and scores ways of inference on one trained network."""
+
     def __init__(self, folder: Path, graph: Graph) -> None:
         config = stored_config(folder)
-        self.graph, self.config, self.model = graph, config, Network(graph, config.model)
+        self.graph = graph
+        self.config = config
+        self.model = Network(graph, config.model)
         self.model.load_state_dict(read_weights(folder))
         self.split = "test" if len(graph.splits["test"]) else "val"
         if not len(graph.splits[self.split]):
@@ -88,7 +93,8 @@ class _Bench:
         return self._figures(lambda: self.trainer.inference(self.model, loader), prepared)
 
     def _figures(self, infer: Callable[[], Evaluation], prepared: float) -> dict[str, Any]:
-        first, seconds = infer(), list[float]()
+        first = infer()
+        seconds = list[float]()
         while len(seconds) < _PASSES and sum(seconds) < _ENOUGH_SECONDS:
             seconds.append(infer().seconds)
         kind = self.graph.examples.kind

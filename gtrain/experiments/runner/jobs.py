@@ -1,4 +1,4 @@
-"""Does one run of an experiment, measures it, and records it if it fails."""
+"""Runs and measures one job in a worker process. If that dies, only the job at hand is lost."""
 
 import json
 import logging
@@ -58,6 +58,8 @@ def read_failure(job: Job) -> str:
 
 
 class Executor:
+    """Runs jobs in this process, keeping the last graph, and records each failure."""
+
     def __init__(self) -> None:
         self._load, self._warm = LastGraph(), set[Path]()
 
@@ -82,7 +84,8 @@ class Executor:
             self._warm.add(job.folder.parent)
 
     def _train(self, job: Job) -> None:
-        own_peak, watch = machine.reset_peak_memory(), _Watch()
+        own_peak = machine.reset_peak_memory()
+        watch = _Watch()
         started = time.perf_counter()
         done = train.start(
             job.source, job.settings, out=job.folder, resume=True, callbacks=[watch], load=self._load
@@ -101,7 +104,7 @@ class Executor:
 
 
 class _Watch(Callback):
-    """Notes what training alone took, and shows that a long run is alive."""
+    """Records the memory that training adds and the seconds that the cache saves, and logs progress."""
 
     def __init__(self) -> None:
         self.added: float | None = None
@@ -198,7 +201,8 @@ class _Forward(logging.Handler):
 
     def __init__(self, send: Callable[[Any], None]) -> None:
         super().__init__()
-        self._send, self._sent = send, set[str]()
+        self._send = send
+        self._sent = set[str]()
 
     def emit(self, record: logging.LogRecord) -> None:
         if (text := record.getMessage()) not in self._sent:

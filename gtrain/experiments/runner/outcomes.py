@@ -17,6 +17,8 @@ Curve = list[tuple[float, float]]  # seconds since preprocessing began, and the 
 
 @dataclass(frozen=True)
 class Outcome:
+    """One run's figures, or its error."""
+
     job: Job
     values: dict[str, float] = field(default_factory=dict)  # empty unless the run has finished
     curve: Curve = field(default_factory=list)
@@ -30,12 +32,16 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Spread:
+    """A figure's mean and standard deviation over runs."""
+
     mean: float
     std: float | None  # of the sample, so one run has none
 
 
 @dataclass(frozen=True)
 class Row:
+    """A cell with the outcomes of its runs: one row of the result tables."""
+
     cell: Cell
     outcomes: list[Outcome]
     compared: list[dict[str, Any]]
@@ -83,7 +89,7 @@ def read_outcome(job: Job, metric: str) -> Outcome:
 
 
 def _scores(metrics: Mapping[str, Any], metric: str) -> Iterator[tuple[str, float]]:
-    """`score` is the cell's metric. Where Correct and Smooth was not kept, the network's is the final one."""
+    """Yield the run's scores by key. Those ending in `score` are the cell's metric."""
     parts = {"": metrics, "network_": metrics.get("network", metrics), "sampled_": metrics.get("sampled", {})}
     parts |= {f"{name}_": scores for name, scores in metrics.get("baselines", {}).items()}
     for prefix, part in parts.items():

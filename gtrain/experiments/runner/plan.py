@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from gtrain.errors import InputError
+from gtrain.errors import InputError, prefixed
 from gtrain.experiments import datasets
 from gtrain.experiments.checks import check_settings, check_source
 from gtrain.experiments.runner.spec import REPEATS, Block, Budgets, check_budgets, spelled
@@ -24,7 +23,7 @@ _SHORT = {"seed": "seed", "data.split_index": "split", "data.split_seed": "draw"
 
 @dataclass(frozen=True)
 class Job:
-    """One run. Its folder is named after all that decides its result, so other settings never reuse it."""
+    """One run. Its folder is named by a digest of its data and settings, so others never reuse it."""
 
     folder: Path
     source: str | None
@@ -38,6 +37,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Cell:
+    """One dataset and setup, with a job for each seed or split."""
+
     dataset: str
     setup: str
     jobs: list[Job]
@@ -53,6 +54,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Experiment:
+    """An experiment file, expanded into its cells."""
+
     title: str
     out: Path
     cells: list[Cell]
@@ -65,23 +68,16 @@ def read_experiment(file: Path, *, out: Path | None = None, data: Path | None = 
         raise InputError(f"--data {data} is not a folder. Give the folder that holds the datasets.")
     planner = _Planner(file, out, data)
     entries = table.pop("cells", [{}])
-    with _about(str(file)):
+    with prefixed(str(file)):
         if not (isinstance(entries, list) and entries and all(isinstance(e, dict) for e in entries)):
             raise InputError("`cells` must be a list of tables. Start each with [[cells]].")
-        top, cells = Block.read(table), list[Cell]()
+        top = Block.read(table)
+        cells = list[Cell]()
         for number, entry in enumerate(entries, 1):
-            with _about(f"[[cells]] number {number}" if entry else ""):
+            with prefixed(f"[[cells]] number {number}" if entry else ""):
                 cells += planner.cells(Block.read(entry).below(top), top.settings)
         _check_distinct(cells)
     return Experiment(top.name or file.stem, out, cells)
-
-
-@contextmanager
-def _about(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}" if place else str(error)) from None
 
 
 def _check_distinct(cells: list[Cell]) -> None:
@@ -93,8 +89,12 @@ def _check_distinct(cells: list[Cell]) -> None:
 
 
 class _Planner:
+    """Expands an experiment file's blocks into cells and jobs."""
+
     def __init__(self, file: Path, out: Path, data: Path | None) -> None:
-        self.file, self.out, self.data = file, out, (data or file.parent).expanduser()
+        self.file = file
+        self.out = out
+        self.data = (data or file.parent).expanduser()
         self._downloads = data is None  # whoever says where the data lies expects no download
         self._contents: dict[str, str] = {}
 
@@ -107,7 +107,7 @@ class _Planner:
             words = [block.name, "" if named else recipe.name, *(word for word, _ in choices)]
             words += [] if block.name else [spelled(block.settings)]
             setup = ", ".join(filter(None, words)) or ("shared settings" if shared else "defaults")
-            with _about(", ".join(filter(None, [dataset, setup]))):
+            with prefixed(", ".join(filter(None, [dataset, setup]))):
                 layers = [recipe.settings, shared, block.settings, *(keys for _, keys in choices)]
                 yield self._cell(block, dataset, setup, recipe, merge(*layers))
 

@@ -1,4 +1,4 @@
-"""An experiment's files of results, written from the run folders alone."""
+"""Writes an experiment's CSV files, Markdown and report with plots, from the run folders alone."""
 
 import math
 import re
@@ -51,6 +51,8 @@ _SHORTEST = 1e-6  # seconds
 
 @dataclass(frozen=True)
 class Series:
+    """One line of a plot of score against time."""
+
     name: str
     points: Sequence[tuple[float, float]]  # seconds, and a score from 0 to 1
     style: int
@@ -128,10 +130,8 @@ def _training_plots(rows: Sequence[Row]) -> Iterator[Element]:
             Series(row.cell.setup, mean_curve([o.curve for o in row.finished]), n)
             for n, row in enumerate(group)
         ]
-        title, caption = (
-            f"Best validation {metric} so far",
-            "seconds of preprocessing, training and validation",
-        )
+        title = f"Best validation {metric} so far"
+        caption = "seconds of preprocessing, training and validation"
         drawn = [against_time(title, caption, curves, dots=False)]
         if ends := [end for number, row in enumerate(group) if (end := _end(row, number))]:
             drawn.append(
@@ -181,7 +181,7 @@ def _inference_plots(row: Row) -> Iterator[Element]:
 
 
 def against_time(title: str, caption: str, series: Sequence[Series], *, dots: bool) -> Element:
-    """With `dots` the points are marked. Without, they are curves, and their steep start is cut off."""
+    """Plot scores against log time: as `dots`, or as curves with their steep start cut off."""
     scores = [y + side * line.spread for line in series for _, y in line.points for side in (-1, 1)]
     if not dots:
         ends = [line.points[-1][1] for line in series]

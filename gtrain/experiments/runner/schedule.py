@@ -46,7 +46,8 @@ def run_cells(experiment: Experiment, cells: list[Cell]) -> int:
                         if not jobs.is_done(job):  # two cells may share a run
                             work(job)
                         count, outcome = count + 1, read_outcome(job, cell.metric)
-                        failed += bool(outcome.error)
+                        if outcome.error:
+                            failed += 1
                         _tell(f"[{count}/{len(left)}] {cell.title}", cell, job, outcome)
             write_results(experiment)
     except KeyboardInterrupt:

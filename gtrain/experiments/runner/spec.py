@@ -1,4 +1,4 @@
-"""The keys of an experiment file."""
+"""The keys of an experiment file, and the budgets at which `compare` tries each sampler."""
 
 from collections.abc import Iterator, Mapping
 from itertools import product

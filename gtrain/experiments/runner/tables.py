@@ -16,6 +16,8 @@ ENVIRONMENTS = "Versions and hardware"
 
 @dataclass(frozen=True)
 class ResultTable:
+    """A table of formatted results, for the terminal, Markdown and the report."""
+
     title: str
     columns: dict[str, list[str]]
     texts: int  # the first columns are words, and the rest numbers
@@ -148,9 +150,9 @@ def environments(rows: Sequence[Row]) -> ResultTable:
         for key, value in flat(outcome.environment).items():
             seen.setdefault(key.partition(".")[2], {})[str(value)] = None
     mixed = any(len(values) > 1 for values in seen.values())
-    notes = ["The runs differ in these, so their times may not compare. runs.csv has each run's."] * mixed
+    warning = "The runs differ in these, so their times may not compare. runs.csv has each run's."
     columns = {"part": list(seen), "value": ["; ".join(values) for values in seen.values()]}
-    return ResultTable(ENVIRONMENTS, _filled(columns), 2, warnings=notes)
+    return ResultTable(ENVIRONMENTS, _filled(columns), 2, warnings=[warning] if mixed else [])
 
 
 def cell_records(rows: Sequence[Row]) -> Iterator[dict[str, Any]]:
@@ -183,7 +185,8 @@ def _record(row: Row) -> dict[str, Any]:
 
 
 def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
-    text, titles = io.StringIO(), dict.fromkeys(key for record in records for key in record)
+    text = io.StringIO()
+    titles = dict.fromkeys(key for record in records for key in record)
     writer = csv.DictWriter(text, list(titles), lineterminator="\n")
     writer.writeheader()
     writer.writerows(records)

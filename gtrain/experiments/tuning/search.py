@@ -38,6 +38,8 @@ _ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
 
 @dataclass(frozen=True, eq=False)
 class Search:
+    """An Optuna study in its folder, which runs the trials and writes their results."""
+
     study: optuna.Study
     folder: Path
     setup: Setup
@@ -116,9 +118,11 @@ class Search:
         if trial.state == TrialState.FAIL:
             result = f"failed: {facts['error']}"
         else:
-            ending = "pruned" if trial.state == TrialState.PRUNED else "out of time" * facts["cut_short"]
             result = f"{self._shown(trial.value)} in {facts['epochs']} epochs, {facts['seconds']:.1f} s"
-            result += f", {ending}" if ending else ""
+            if trial.state == TrialState.PRUNED:
+                result += ", pruned"
+            elif facts["cut_short"]:
+                result += ", out of time"
         news = (
             f". Best so far: {spelled(facts['chosen']) or 'untuned'}" if best.number == trial.number else ""
         )

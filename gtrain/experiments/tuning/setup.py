@@ -31,6 +31,8 @@ _COMPARABLE = ("data.directed", "data.hops", "data.hops_along", "data.vocabulary
 
 
 class Range(Settings):
+    """A range of numbers to search."""
+
     low: StrictInt | float
     """The least value. With `high` whole too, whole numbers are drawn."""
     high: StrictInt | float
@@ -132,6 +134,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Setup:
+    """A search's fixed settings and its space."""
+
     fixed: dict[str, Any]  # with `dataset`, unless the data is given as tables
     space: Space | None  # None for the default, which needs the graph
 
@@ -158,7 +162,8 @@ def new_setup(request: Request) -> Setup:
 
 
 def _given(request: Request) -> dict[str, Any]:
-    given, here = merge(read_config(request.config) if request.config else {}, request.settings), Path()
+    given = merge(read_config(request.config) if request.config else {}, request.settings)
+    here = Path()
     if name := request.data or given.get("dataset"):
         given["dataset"] = check_source(locate(str(name), here), here)
     return merge(given, located_files(given, given.get("dataset")))

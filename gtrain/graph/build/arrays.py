@@ -88,10 +88,8 @@ def to_sparse(dense: Array | torch.Tensor) -> SparseMatrix:
     accumulate(indptr)
     indices, values = spill.zeros(indptr[-1], np.int32), spill.zeros(indptr[-1], np.float32)
     for part in pieces_of(dense):
-        entries, places = (
-            slice(indptr[part.start], indptr[part.stop]),
-            (some := _floats(dense[part])).nonzero(),
-        )
+        entries = slice(indptr[part.start], indptr[part.stop])
+        places = (some := _floats(dense[part])).nonzero()
         indices[entries], values[entries] = places[1], some[places]
     return SparseMatrix(indptr, indices, values, dense.shape[1])
 
@@ -122,7 +120,7 @@ def _gathered(table: torch.Tensor, index: Array | None) -> torch.Tensor:
 
 
 def _in_precision(dense: Array | torch.Tensor, precision: Precision | None, what: str) -> torch.Tensor:
-    """Features that are already as kernels take them are not copied."""
+    """Return the features as a contiguous tensor in `precision`, copying only if needed."""
     if isinstance(dense, np.ndarray) and dense.dtype in (np.float32, np.float16) and dense.flags.carray:
         dense = torch.from_numpy(dense)
     own = {np.dtype(np.float16): "fp16", torch.float16: "fp16", torch.bfloat16: "bf16"}.get(

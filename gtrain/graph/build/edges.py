@@ -1,6 +1,6 @@
 """Edge lists into one CSR: repeats merged, and the other direction added where it is missing.
 
-Each list, and each turned round, is sorted into a run of one work array. The runs are then merged into rows.
+Each list and its reverse are sorted into segments of one work array, which are then merged into rows.
 """
 
 import hashlib
@@ -37,6 +37,8 @@ class EdgeList:
 
 
 class Adjacency(NamedTuple):
+    """The CSR of incoming edges, with each edge's relation and weight where there are any."""
+
     relations: tuple[Relation, ...]
     indptr: Array
     indices: Array
@@ -45,42 +47,46 @@ class Adjacency(NamedTuple):
 
 
 class _Joined(NamedTuple):
-    """A relation of the graph, whose edges are those of either run."""
+    """A relation of the graph, whose edges are the union of two segments."""
 
     relation: Relation
-    run: slice
+    segment: slice
     more: slice = slice(0, 0)
 
 
-class _Runs:
-    """The work array. With one for all relations, thousands of them cost no more than one."""
+class _Segments:
+    """The sorted edges of all relations in one work array, so that thousands of relations cost no more."""
 
     def __init__(self, size: int, weighted: bool, type_starts: Array) -> None:
         self.keys = spill.zeros(size, np.int64)
         self.weights = spill.zeros(size, np.float32) if weighted else NO_VALUES
-        self.weighted, self.type_starts, self._used = weighted, type_starts, 0
+        self.weighted = weighted
+        self.type_starts = type_starts
+        self._used = 0
 
     def add(self, edges: EdgeList) -> slice:
         start, rows = self._used, int(np.diff(self.type_starts)[edges.relation.dst])
         self._used += sort_into(
             self.keys[start:], self.weights[start:], edges.src, edges.dst, edges.weight, rows
         )
-        run = slice(start, self._used)
+        segment = slice(start, self._used)
         if edges.weight is None:
-            self.weights[run] = 1
-        elif np.isinf(self.weights[run].max(initial=0)):
+            self.weights[segment] = 1
+        elif np.isinf(self.weights[segment].max(initial=0)):
             raise InputError(
                 "The weights of a repeated edge add up to more than fp32 holds. Scale them down."
             )
-        return run
+        return segment
 
-    def add_turned(self, relation: Relation, run: slice) -> slice:
-        src, dst = self.keys[run].view(np.int32).reshape(-1, 2).T
-        return self.add(EdgeList(_reverse(relation), dst, src, self.weights[run] if self.weighted else None))
+    def add_turned(self, relation: Relation, segment: slice) -> slice:
+        src, dst = self.keys[segment].view(np.int32).reshape(-1, 2).T
+        return self.add(
+            EdgeList(_reverse(relation), dst, src, self.weights[segment] if self.weighted else None)
+        )
 
-    def digest(self, relation: Relation, run: slice) -> object:
-        """Return what is equal for runs with the same edges."""
-        keys = self.keys[run]
+    def digest(self, relation: Relation, segment: slice) -> object:
+        """Return a key that is equal for segments with the same edges."""
+        keys = self.keys[segment]
         return (relation.src, relation.dst, hashlib.sha256(keys.data).digest()) if len(keys) else None
 
 
@@ -91,18 +97,24 @@ def join_edges(
     size = sum(len(edges.src) for edges in lists) * (1 if directed else 2)
     weighted = any(edges.weight is not None for edges in lists)
     _check_scratch(size, weighted, typed=not plain)
-    runs = _Runs(size, weighted, type_starts)
-    joined = [_Joined(edges.relation, runs.add(edges)) for edges in lists]
+    segments = _Segments(size, weighted, type_starts)
+    joined = [_Joined(edges.relation, segments.add(edges)) for edges in lists]
     if not directed:
-        joined = [given._replace(more=runs.add_turned(given.relation, given.run)) for given in joined]
+        joined = [given._replace(more=segments.add_turned(given.relation, given.segment)) for given in joined]
         if not plain:
-            joined = _with_reverses(joined, runs) if like is None else list(_reversed_like(joined, like))
-    return _rows(joined, runs, larger=plain)
+            joined = _with_reverses(joined, segments) if like is None else list(_reversed_like(joined, like))
+    return _rows(joined, segments, larger=plain)
+
+
+def bytes_per_edge(weighted: bool, typed: bool) -> int:
+    """Return what an edge takes in the CSR: its source, and maybe its weight and its relation."""
+    return 4 + (4 if weighted else 0) + (4 if typed else 0)
 
 
 def _check_scratch(edges: int, weighted: bool, *, typed: bool) -> None:
-    """Each array that is made later checks for itself, but a refusal is better before the sorting."""
-    work, rows = edges * (8 + 4 * weighted), edges * 4 * (1 + weighted + typed)
+    """Refuse too little disk now, before the sorting, rather than at a later allocation."""
+    work = edges * (12 if weighted else 8)
+    rows = edges * bytes_per_edge(weighted, typed)
     if not limit.fits(work):
         scratch.check_scratch(work + (0 if limit.fits(rows) else rows), "Sorting the edges")
 
@@ -111,15 +123,15 @@ def _reverse(relation: Relation) -> Relation:
     return Relation(relation.name, relation.dst, relation.src, reverse=True)
 
 
-def _with_reverses(both_ways: Sequence[_Joined], runs: _Runs) -> list[_Joined]:
-    """A relation that is symmetric, or whose inverse is given, needs no reverse."""
-    digests = [runs.digest(relation, run) for relation, run, _ in both_ways]
+def _with_reverses(both_ways: Sequence[_Joined], segments: _Segments) -> list[_Joined]:
+    """Add a reverse for each relation, unless it is symmetric or its inverse is given."""
+    digests = [segments.digest(relation, segment) for relation, segment, _ in both_ways]
     names = dict(zip(digests, (given.relation.name for given in both_ways), strict=True))
     given, missing = [], []
-    for (relation, run, turned), own in zip(both_ways, digests, strict=True):
-        digest = runs.digest(_reverse(relation), turned)
+    for (relation, segment, turned), own in zip(both_ways, digests, strict=True):
+        digest = segments.digest(_reverse(relation), turned)
         inverse = relation.name if digest == own else names.get(digest)
-        given.append(_Joined(replace(relation, inverse=inverse), run))
+        given.append(_Joined(replace(relation, inverse=inverse), segment))
         if inverse is None:
             missing.append(_Joined(_reverse(relation), turned))
     return given + missing
@@ -133,21 +145,21 @@ def _reversed_like(both_ways: Sequence[_Joined], like: Sequence[Relation]) -> It
         if relation.reverse and other:
             yield _Joined(relation, other.more)
         elif relation.inverse and other:
-            yield _Joined(relation, given[relation].run, other.more)
+            yield _Joined(relation, given[relation].segment, other.more)
         else:
-            yield _Joined(relation, given[relation].run)
+            yield _Joined(relation, given[relation].segment)
 
 
-def _rows(joined: Sequence[_Joined], runs: _Runs, *, larger: bool) -> Adjacency:
-    """An edge in both runs of a relation has the `larger` weight, or else that of the first."""
-    starts = runs.type_starts
+def _rows(joined: Sequence[_Joined], segments: _Segments, *, larger: bool) -> Adjacency:
+    """Merge the segments into a CSR. An edge in both of a relation's has the `larger` or the first weight."""
+    starts = segments.type_starts
     cursors = np.array(
         [(a.start, a.stop, b.start, b.stop, starts[r.src], starts[r.dst]) for r, a, b in joined], np.int64
     ).reshape(-1, 6)
     # Row v is counted at v + 2. Summed, v + 1 has its start, which moves on to its end as it is written.
     indptr = spill.zeros(starts[-1] + 2, np.int64)
     _write(
-        runs.keys,
+        segments.keys,
         NO_VALUES,
         cursors.copy(),
         int(starts[-1]),
@@ -160,10 +172,20 @@ def _rows(joined: Sequence[_Joined], runs: _Runs, *, larger: bool) -> Adjacency:
     accumulate(indptr)
     indices = spill.zeros(indptr[-1], np.int32)
     relations = spill.zeros(len(indices), np.int32) if len(joined) > 1 else NO_INDEX
-    weights = spill.zeros(len(indices), np.float32) if runs.weighted else NO_VALUES
+    weights = spill.zeros(len(indices), np.float32) if segments.weighted else NO_VALUES
     for rows in row_pieces(indptr[1:], _PIECES_AT_ONCE):
-        _write(runs.keys, runs.weights, cursors, rows.stop, indptr[1:], indices, relations, weights, larger)
-    edge_data = relations if len(joined) > 1 else None, weights if runs.weighted else None
+        _write(
+            segments.keys,
+            segments.weights,
+            cursors,
+            rows.stop,
+            indptr[1:],
+            indices,
+            relations,
+            weights,
+            larger,
+        )
+    edge_data = relations if len(joined) > 1 else None, weights if segments.weighted else None
     return Adjacency(tuple(each.relation for each in joined), indptr[:-1], indices, *edge_data)
 
 
@@ -179,10 +201,10 @@ def _write(
     weights: Array,
     larger: bool,
 ) -> None:
-    """Move the cursors up to the row `stop`, and `free` on by each edge. Arrays that are empty stay so."""
+    """Write the rows below `stop`, advancing `cursors` and each row's `free` place. Skip empty outputs."""
     for number in range(len(cursors)):
         one, one_end, two, two_end, first_src, first_dst = cursors[number]
-        bound = stop - first_dst << _HALF
+        bound = (stop - first_dst) << _HALF
         while True:
             first = keys[one] if one < one_end else bound
             second = keys[two] if two < two_end else bound
@@ -205,9 +227,11 @@ def _write(
 
 
 def sort_into(keys: Array, weights: Array, src: Array, dst: Array, weight: Array | None, rows: int) -> int:
-    """Write the edges at the start of `keys` and `weights`, and return how many they have become.
+    """Sort edges by destination and source into `keys` and `weights`, merge repeats, and count them.
 
     Destinations are below `rows`. The weights of repeats add, and an edge of no weight is left out.
+    One pass deals the edges into buckets by destination, and a radix sort orders each bucket. Access is
+    mostly sequential, so arrays on disk need little of the page cache.
     """
     if not len(src):
         return 0
@@ -237,7 +261,8 @@ def sort_into(keys: Array, weights: Array, src: Array, dst: Array, weight: Array
 
 def _unsorted_digits(keys: Array) -> list[int]:
     """Return the lowest bit of each digit that the keys must still be sorted by."""
-    bits, places = _unsorted_bits(keys), []
+    bits = _unsorted_bits(keys)
+    places = []
     while bits:
         places.append(place := (bits & -bits).bit_length() - 1)
         bits &= -1 << place + _DIGIT
@@ -246,7 +271,7 @@ def _unsorted_digits(keys: Array) -> list[int]:
 
 @kernel
 def _unsorted_bits(keys: Array) -> int:
-    """Edges often come in the order of one of their ends, which the passes keep."""
+    """Return the key bits to sort by. The sort is stable, so an end that is already in order is skipped."""
     differing = falls = source_falls = 0
     for edge in range(1, len(keys)):
         differing |= keys[edge] ^ keys[edge - 1]
@@ -278,7 +303,7 @@ def _deal(keys: Array, weights: Array, place: int, free: Array, to_keys: Array, 
 
 @kernel
 def _merge_repeats(keys: Array, weights: Array, to_keys: Array, to_weights: Array, count: int) -> int:
-    """May write where it reads, since it never gets ahead."""
+    """Merge equal neighbouring keys, adding their weights. It is safe in place."""
     total = 0.0
     for edge in range(len(keys)):
         total += weights[edge] if len(weights) else 1.0

@@ -18,6 +18,8 @@ SPLITS = ("train", "val", "test")
 
 @dataclass(frozen=True)
 class SplitPlan:
+    """The seed and the shares of a split that gtrain draws."""
+
     seed: int = 0
     val_share: float = 0.2  # of the labelled nodes, or of a given training set
     test_share: float = 0.2
@@ -74,13 +76,14 @@ def split_by_time(times: Array, labels: Array, plan: SplitPlan) -> dict[str, Arr
     nodes = np.flatnonzero(is_labelled(labels))
     nodes = nodes[np.argsort(times[nodes], kind="stable")]
     cuts = np.flatnonzero(np.diff(times[nodes])) + 1
-    if len(cuts) < bool(plan.val_share) + bool(plan.test_share):
+    if len(cuts) < np.count_nonzero([plan.val_share, plan.test_share]):
         raise InputError("data.split_time has too few different times to split by. Name a finer column.")
 
     def nearest(among: Array, share: float) -> int:
         return int(among[np.abs(among - len(nodes) * (1 - share)).argmin()])
 
-    test = nearest(cuts[bool(plan.val_share) :], plan.test_share) if plan.test_share else len(nodes)
+    for_test = cuts[1:] if plan.val_share else cuts  # validation needs a cut before it
+    test = nearest(for_test, plan.test_share) if plan.test_share else len(nodes)
     val = nearest(cuts[cuts < test], plan.val_share + plan.test_share) if plan.val_share else test
     return dict(zip(SPLITS, np.split(nodes, [val, test]), strict=True))
 

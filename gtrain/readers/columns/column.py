@@ -1,4 +1,4 @@
-"""One column of a user's table, which knows where each of its cells came from."""
+"""One column of a user's table: its cells, where they came from, and its title."""
 
 import re
 import shlex
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.ids import IndexedIds
-from gtrain.memory.arrow import bytes_of, changed, is_one_run, offsets_of, runs, taken
+from gtrain.memory.arrow import bytes_of, changed, chunks, is_one_chunk, offsets_of, taken
 
 TEXT = pa.large_string()
 _EXACT_FLOATS = 2**53
@@ -37,6 +37,8 @@ _NEPTUNE = {"~id": ":id", "~label": ":label", "~from": ":start_id", "~to": ":end
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """A column's cells, with the file and rows that they came from, for error messages."""
+
     name: str
     values: Any  # an Arrow array; text is trimmed, and null where empty
     source: str
@@ -66,12 +68,12 @@ class Column:
         """Return the setting that gives this column a kind, as it is typed in a shell."""
         return shlex.quote(f"data.columns.{self.name}={kind}")
 
-    def runs(self) -> Iterator["Column"]:
-        """Yield at least one run of cells, each small enough for any work."""
-        return map(self.cut, runs(self.values))
+    def chunks(self) -> Iterator["Column"]:
+        """Yield the column in at least one chunk."""
+        return map(self.cut, chunks(self.values))
 
-    def cut(self, run: slice) -> "Column":
-        return Column(self.name, self.values[run], self.source, self.rows[run], self.separator)
+    def cut(self, chunk: slice) -> "Column":
+        return Column(self.name, self.values[chunk], self.source, self.rows[chunk], self.separator)
 
     def take(self, cells: Array) -> "Column":
         if len(cells) == len(self) and np.array_equal(cells, np.arange(len(self))):
@@ -122,7 +124,7 @@ def some(names: Iterable[str], most: int = 8) -> str:
 
 
 def loose(name: str) -> str:
-    """Return a name as it is compared: without letter case, stray spaces or fancy forms of letters."""
+    """Normalise a name for comparison: letter case, spacing and Unicode forms."""
     return _SPACING.sub("_", _visible(name).strip().casefold())
 
 
@@ -177,12 +179,16 @@ def tidy(values: Any) -> Any:
         return pa.array(
             to_array(values.cast(pa.float32()) if kind.bit_width < 32 else values), from_pandas=True
         )
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+    if is_list_type(kind):
         return values.cast(pa.large_list(TEXT if pa.types.is_string(kind.value_type) else kind.value_type))
     return values
 
 
 _TEXT_TYPES = ("string", "large_string", "string_view", "null", "binary", "large_binary", "binary_view")
+
+
+def is_list_type(kind: Any) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
 def _as_range(cell: Any) -> str | None:
@@ -210,14 +216,15 @@ def _may_be_padded(texts: Any) -> bool:
 
 def distinct(texts: Any) -> tuple[Any, Array]:
     """Return the different texts, and each cell's position among them, or -1 where it is empty."""
-    if is_one_run(texts):
+    if is_one_chunk(texts):
         encoded = texts.dictionary_encode()
         codes = encoded.indices.fill_null(-1) if texts.null_count else encoded.indices
         return encoded.dictionary, to_array(codes)
-    known, codes = IndexedIds(), np.empty(len(texts), np.int32)
-    for run in runs(texts):
-        encoded = texts[run].dictionary_encode()
-        codes[run] = np.append(known.add(encoded.dictionary), -1)[to_array(encoded.indices.fill_null(-1))]
+    known = IndexedIds()
+    codes = np.empty(len(texts), np.int32)
+    for chunk in chunks(texts):
+        encoded = texts[chunk].dictionary_encode()
+        codes[chunk] = np.append(known.add(encoded.dictionary), -1)[to_array(encoded.indices.fill_null(-1))]
     return known.arrow, codes
 
 
@@ -226,7 +233,7 @@ def is_unique(column: Column) -> bool:
 
 
 class Title(NamedTuple):
-    """A column's title, taken apart."""
+    """A title as Neo4j and Neptune write it, parsed: `age:int`, `tags:string[]`, `:START_ID(Person)`."""
 
     name: str
     role: str = ""  # such as ":id"
@@ -244,7 +251,7 @@ def title_of(text: str) -> Title:
 
 
 def names_of(text: str) -> list[str]:
-    """Return all that a column answers to: its whole title, its role, and its name without the type."""
+    """Return the names that match a column: its whole title, its role, and its name without the type."""
     name, role, _, _ = title_of(text)
     if role == ":ignore" or name == text:
         return [text]

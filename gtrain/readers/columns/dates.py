@@ -106,6 +106,6 @@ def _moment(found: re.Match[str], day_first: bool) -> datetime:
         year = ("20" if year < "69" else "19") + year
     if len(year) != 4:
         raise ValueError(year)
-    hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
+    hours = int(hour) % 12 + (12 if half == "pm" else 0) if half else int(hour or 0)
     number = _MONTH_NUMBERS[month] if month.isalpha() else int(month)
     return datetime(int(year), number, int(day), hours, int(minute or 0), int(seconds or 0), tzinfo=UTC)

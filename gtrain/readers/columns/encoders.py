@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.ids import Ids
-from gtrain.memory.arrow import even_runs
+from gtrain.memory.arrow import even_chunks
 from gtrain.readers.columns import tokens, vectors
 from gtrain.readers.columns.column import TEXT, Column
 from gtrain.readers.columns.dates import read_dates
@@ -24,7 +24,7 @@ _CYCLES = (365.2425, 7.0, 1.0)  # days
 
 
 class Encoded(NamedTuple):
-    """A run of cells. An encoder yields at least one."""
+    """The features of one chunk of cells. An encoder yields at least one."""
 
     matrix: Any  # a dense or scipy matrix, with a row a cell
     fallbacks: int = 0  # unseen values or, among numbers, gaps that the encoder was not fitted on
@@ -35,6 +35,8 @@ def _way_out(column: Column) -> str:
 
 
 class _Frozen(BaseModel):
+    """The base of the encoders: immutable, and saved as JSON."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
@@ -89,7 +91,7 @@ class Number(_Frozen):
     def encode(self, column: Column, config: DataConfig) -> Iterator[Encoded]:
         units = {self.unit} if self.unit else set()
         numbers, _ = read_marked(column, config.decimal, units, "Correct it.", self.decimal)
-        return (self.scale.encode(numbers[run]) for run in even_runs(len(numbers), 16))
+        return (self.scale.encode(numbers[chunk]) for chunk in even_chunks(len(numbers), 16))
 
 
 class Date(_Frozen):
@@ -109,7 +111,7 @@ class Date(_Frozen):
 
     def encode(self, column: Column, config: DataConfig) -> Iterator[Encoded]:
         days, _ = read_dates(column, self.day_first if config.day_first is None else config.day_first)
-        return (self._encoded(days[run]) for run in even_runs(len(days), 64))
+        return (self._encoded(days[chunk]) for chunk in even_chunks(len(days), 64))
 
     def _encoded(self, days: Array) -> Encoded:
         angles = 2 * np.pi * days[:, None] / np.array(_CYCLES if self.has_times else _CYCLES[:-1])
@@ -170,7 +172,7 @@ class Vector(_Frozen):
         fitted = column.take(cells)
         separator = vectors.separator_of(fitted)
         first = fitted.first_filled(1000)
-        lengths = [np.bincount(vectors.items(run, separator).cells) for run in first.runs()]
+        lengths = [np.bincount(vectors.items(chunk, separator).cells) for chunk in first.chunks()]
         commas = separator != "," and pc.any(pc.match_substring_regex(column.text(), r"\d,\d")).as_py()
         return cls(
             column=column.name,
@@ -180,8 +182,8 @@ class Vector(_Frozen):
         )
 
     def encode(self, column: Column, config: DataConfig) -> Iterator[Encoded]:
-        for rows in even_runs(len(column), 4 * self.length):  # an empty cell becomes a whole row too
-            yield from (self._encoded(run, config) for run in column.cut(rows).runs())
+        for rows in even_chunks(len(column), 4 * self.length):  # an empty cell becomes a whole row too
+            yield from (self._encoded(chunk, config) for chunk in column.cut(rows).chunks())
 
     def _encoded(self, column: Column, config: DataConfig) -> Encoded:
         values, cells = vectors.items(column, self.separator)
@@ -222,6 +224,8 @@ class Text(_Frozen):
 
 
 class TextModel(_Frozen):
+    """Text embedded by a sentence-transformers model."""
+
     kind: Literal["text model"] = "text model"
     column: str
     model: str
@@ -240,9 +244,9 @@ class TextModel(_Frozen):
             model = SentenceTransformer(name)
         except (OSError, ValueError) as error:
             raise InputError(f"data.text_model={name!r} cannot be loaded: {error}") from None
-        for run in map(column.cut, even_runs(len(column), 1024)):
-            matrix = model.encode(run.text().fill_null("").to_pylist(), normalize_embeddings=True)
-            yield Encoded(np.asarray(matrix, np.float32) * run.filled[:, None])
+        for chunk in map(column.cut, even_chunks(len(column), 1024)):
+            matrix = model.encode(chunk.text().fill_null("").to_pylist(), normalize_embeddings=True)
+            yield Encoded(np.asarray(matrix, np.float32) * chunk.filled[:, None])
 
 
 Encoder = Number | Date | Category | List | Vector | Text | TextModel
@@ -259,9 +263,9 @@ ENCODERS = TypeAdapter(list[Annotated[Encoder, Field(discriminator="kind")]])
 
 def _counts(column: Column, cut: Callable[[Column], tokens.Tokens], known: list[str]) -> Iterator[Encoded]:
     names = Ids.of(known).indexed()
-    for run in column.runs():
-        codes = names.find((found := cut(run)).texts)
-        yield Encoded(found.counts(codes, (len(run), len(known))), int((codes < 0).sum()))
+    for chunk in column.chunks():
+        codes = names.find((found := cut(chunk)).texts)
+        yield Encoded(found.counts(codes, (len(chunk), len(known))), int((codes < 0).sum()))
 
 
 def _of_length_one(matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:

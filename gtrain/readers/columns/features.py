@@ -28,7 +28,7 @@ log = logging.getLogger("gtrain")
 _NARROW = 256  # columns; up to here a dense product is the faster, however empty the table
 _FULL = 0.25  # the share of filled entries from which a wide table is kept dense too
 _AN_ENCODER = 3000  # bytes, with its copy as plain data
-_ENOUGH, _FAR = 20, 8  # cells, and standard deviations, from which a scale is another
+_ENOUGH, _FAR = 20, 8  # the fewest cells to judge by; the standard deviations that mean another scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +43,16 @@ class Columns:
 
 
 class Features(NamedTuple):
+    """An encoded feature matrix, with counts of unseen values and gaps."""
+
     matrix: Any
     fallbacks: dict[str, int]  # what the encoders have not met, and how often
 
 
 def fit(found: Columns, cells: Array, config: DataConfig) -> list[Encoder]:
     """Choose and fit an encoder for each column, from these cells alone."""
-    encoders, left_out = list[Encoder](), defaultdict(list)
+    encoders = list[Encoder]()
+    left_out = defaultdict(list)
     check_reader_room(
         _AN_ENCODER * len(found.kinds), f"Encoding the {len(found.kinds):,} columns of {found.source}"
     )
@@ -93,16 +96,16 @@ def encode(
     width: int | None = None,
     leaks: Leaks | None = None,
 ) -> Features:
-    """`width` is that of the features which a model was trained with. `leaks` is shown each column."""
+    """Apply the encoders. `width` is the trained model's, and `leaks` checks each column."""
     parts, fallbacks, arena = [], Counter[str](), SpillArena()
     columns = _columns_for(encoders, found)
     for encoder, column, plain in zip(encoders, columns, plain_columns(columns, config.decimal), strict=True):
         if plain and isinstance(encoder, Number) and "comma" not in (encoder.decimal, config.decimal):
-            runs: Iterable[Encoded] = [encoder.scale.encode(plain.numbers)]
+            chunks: Iterable[Encoded] = [encoder.scale.encode(plain.numbers)]
         else:
-            runs = encoder.encode(column, config)
+            chunks = encoder.encode(column, config)
         what = "unseen values" if encoder.kind in ("category", "list") else "gaps"
-        matrix = stacked(_counted(runs, fallbacks, f"{what} in {encoder.column!r}"), len(column), arena)
+        matrix = stacked(_counted(chunks, fallbacks, f"{what} in {encoder.column!r}"), len(column), arena)
         if isinstance(encoder, Number) and not config.for_training:
             _warn_of_other_scale(column, encoder, matrix[column.filled, 0])
         if leaks:
@@ -123,7 +126,8 @@ def encode(
 
 
 def _columns_for(encoders: Sequence[Encoder], found: Columns) -> list[Column]:
-    columns, loosely = [], {loose(name): column for name, column in found.columns.items()}
+    columns = []
+    loosely = {loose(name): column for name, column in found.columns.items()}
     for encoder in encoders:
         if (column := found.columns.get(encoder.column, loosely.get(loose(encoder.column)))) is None:
             raise InputError(
@@ -134,15 +138,15 @@ def _columns_for(encoders: Sequence[Encoder], found: Columns) -> list[Column]:
     return columns
 
 
-def _counted(runs: Iterable[Encoded], fallbacks: Counter[str], what: str) -> Iterator[Any]:
-    for run in runs:
-        if run.fallbacks:
-            fallbacks[what] += run.fallbacks
-        yield run.matrix
+def _counted(chunks: Iterable[Encoded], fallbacks: Counter[str], what: str) -> Iterator[Any]:
+    for chunk in chunks:
+        if chunk.fallbacks:
+            fallbacks[what] += chunk.fallbacks
+        yield chunk.matrix
 
 
 def _warn_of_other_scale(column: Column, encoder: Number, scaled: Array) -> None:
-    """In training, these had mean 0 and deviation 1. Another unit moves them all: 45% saved as 0.45."""
+    """Warn if standardised numbers are far from mean 0 and deviation 1, as when 45% is saved as 0.45."""
     if len(scaled) < _ENOUGH or encoder.scale.deviation == 1:  # a flag, which is not scaled
         return
     centre, spread = abs(np.median(scaled)), scaled.std()

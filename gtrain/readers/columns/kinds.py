@@ -70,7 +70,7 @@ def infer_kind(column: Column) -> str:
 
 
 def are_surely_numbers(name: str, numbers: Array) -> bool:
-    """Whether `infer_kind` would say so of a column with these plain numbers. This is the quicker."""
+    """A quick test for a parsed column: true only where `infer_kind` would return "number"."""
     known = np.sort(numbers[~np.isnan(numbers)])
     if not len(known) or known[0] == known[-1] or title_of(name).is_array:
         return False
@@ -82,7 +82,7 @@ def are_surely_numbers(name: str, numbers: Array) -> bool:
 
 
 def _is_code(name: str, sample: list[str]) -> bool:
-    """Whole numbers and single words may be codes or not, so there the name decides."""
+    """Tell whether the column holds ids or codes. The values alone cannot tell, so its name must agree."""
     if _CODE_NAME.search(name):
         return _share(sample, _CODE.fullmatch) >= _MOSTLY
     if not _KEY_NAME.search(name):
@@ -151,10 +151,12 @@ def _text_kind(column: Column, sample: list[str], different: int) -> str:
 
 
 def _has_items(column: Column, separator: str, different: int) -> bool:
-    """Whether the parts are short and, but for a mark that prose lacks, fewer than the different cells."""
-    names, count, spaces = IndexedIds(), 0, 0
-    for run in column.runs():
-        found = tokens.items(run, separator).texts
+    """Tell lists from prose: items are short and, unless split by "|", fewer than the distinct cells."""
+    names = IndexedIds()
+    count = 0
+    spaces = 0
+    for chunk in column.chunks():
+        found = tokens.items(chunk, separator).texts
         count, spaces = count + len(found), spaces + (pc.sum(pc.count_substring(found, " ")).as_py() or 0)
         if separator != "|":
             names.add(found)
@@ -177,7 +179,7 @@ def _vector_kind(sample: Column, name: str) -> str | None:
 
 
 def warn_of_serial_dates(column: Column) -> None:
-    """A spreadsheet that has lost a date's format saves its days since 1900."""
+    """Warn of numbers that may be dates, which a spreadsheet saves as days since 1900."""
     numbers = plain_numbers(column.values[:1])
     if numbers is not None and numbers[0] < SERIALS[0]:
         return

@@ -1,4 +1,4 @@
-"""Finds a column that gives the label away. It only warns: features never depend on labels."""
+"""Detects label leakage in a column. It only warns: features never depend on labels."""
 
 import logging
 
@@ -16,10 +16,12 @@ _LEAST_OF_A_SIDE, _SLACK = 4, 0.1  # of the filled and the empty cells; the shar
 
 
 class Leaks:
-    """Compares columns with the training nodes' labels, and warns of the first few that tell them."""
+    """Compares columns with the training labels, and warns of the first few that predict them."""
 
     def __init__(self, labels: Array, train: Array) -> None:
-        self._labels, self._train, self._found = labels, train, 0
+        self._labels = labels
+        self._train = train
+        self._found = 0
 
     def look_at(self, column: Column, numbers: Array | None) -> None:
         """`numbers` holds the column's values where they have an order."""

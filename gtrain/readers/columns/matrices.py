@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from gtrain.arrays import Array
-from gtrain.memory.arrow import RUN, even_runs
+from gtrain.memory.arrow import CHUNK_BYTES, even_chunks
 from gtrain.memory.spill import SpillArena
 
 
@@ -44,9 +44,11 @@ def side_by_side(parts: Sequence[Any], *, sparse: bool) -> Any:
     """Return matrices with the same rows as one of float32."""
     rows, width = parts[0].shape[0], sum(part.shape[1] for part in parts)
     if sparse:
-        pieces = ([scipy.sparse.csr_array(p[run], dtype=np.float32) for p in parts] for run in _runs(parts))
+        pieces = (
+            [scipy.sparse.csr_array(p[chunk], dtype=np.float32) for p in parts] for chunk in _chunks(parts)
+        )
         return stacked((scipy.sparse.hstack(blocks, format="csr") for blocks in pieces), rows)
-    pieces = ([_dense(part[run]) for part in parts] for run in even_runs(rows, width))
+    pieces = ([_dense(part[chunk]) for part in parts] for chunk in even_chunks(rows, width))
     return stacked((np.hstack(blocks, dtype=np.float32) for blocks in pieces), rows)
 
 
@@ -55,7 +57,7 @@ def rows_of(matrix: Any, rows: Array) -> Any:
     if np.array_equal(rows, np.arange(matrix.shape[0])):
         return matrix
     size = 4 * matrix.size / max(1, matrix.shape[0])
-    return stacked((_few_rows(matrix, rows[run]) for run in even_runs(len(rows), size)), len(rows))
+    return stacked((_few_rows(matrix, rows[chunk]) for chunk in even_chunks(len(rows), size)), len(rows))
 
 
 def _few_rows(matrix: Any, rows: Array) -> Any:
@@ -72,11 +74,11 @@ def _dense(block: Any) -> Array:
     return block.toarray() if scipy.sparse.issparse(block) else block
 
 
-def _runs(parts: Sequence[Any]) -> Iterator[slice]:
-    """Yield runs of rows with about as many entries each."""
+def _chunks(parts: Sequence[Any]) -> Iterator[slice]:
+    """Yield chunks of rows with about as many entries each."""
     rows = parts[0].shape[0]
     before = np.arange(rows + 1) * sum(p.shape[1] for p in parts if not scipy.sparse.issparse(p))
     for part in filter(scipy.sparse.issparse, parts):
         before += part.indptr
-    cuts = np.unique(np.searchsorted(before, np.arange(RUN // 4, before[-1], RUN // 4)))
+    cuts = np.unique(np.searchsorted(before, np.arange(CHUNK_BYTES // 4, before[-1], CHUNK_BYTES // 4)))
     return (slice(*ends) for ends in pairwise([0, *cuts[cuts < rows].tolist(), rows]))

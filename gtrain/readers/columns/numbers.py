@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from gtrain.arrays import Array
 from gtrain.graph.ids import Ids
-from gtrain.memory.arrow import even_runs, is_one_run, runs
+from gtrain.memory.arrow import chunks, even_chunks, is_one_chunk
 from gtrain.readers.columns.column import TEXT, Column, distinct, to_array
 
 _WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "nil", "<na>", "nat", "\\n", "-", "--", "?", ".")
@@ -95,9 +95,9 @@ def read_numbers(column: Column, decimal: str | None, hint: str = "Correct it.")
 def read_marked(
     column: Column, decimal: str | None, units: set[str], hint: str, trained: str | None = None
 ) -> tuple[Array, str | None]:
-    """Also return the decimal mark that further cells must keep to, once it has decided a number.
+    """Return the numbers, and the decimal mark that later cells must use, if these settled one.
 
-    `units` has the unit of the cells before these, if they had one, and takes that of these.
+    `units` holds the unit of earlier cells, if any, and is updated with that of these.
     `trained` is the mark of the training data. It holds unless `decimal` is given.
     """
     numbers = _plain(column, decimal or trained)
@@ -115,12 +115,12 @@ def _has_point(values: pa.Array) -> bool:
 
 
 def _as_floats(values: pa.Array) -> Array:
-    """A run at a time, so that words fail early."""
-    if is_one_run(values):
+    """Cast to float64 a chunk at a time, so that a column of words fails early."""
+    if is_one_chunk(values):
         return to_array(pc.call_function("cast", [values], _TO_FLOATS))
     numbers = np.empty(len(values))
-    for run in runs(values):
-        numbers[run] = to_array(values[run].cast(pa.float64(), safe=False))
+    for chunk in chunks(values):
+        numbers[chunk] = to_array(values[chunk].cast(pa.float64(), safe=False))
     return numbers
 
 
@@ -147,7 +147,7 @@ def _written(
                 numbers[mark][code] = number
         if unit:
             units.setdefault(unit, code)
-        # A file with commas between its fields comes from where they do not mark decimals.
+        # A comma-separated file is taken to have decimal points.
         doubtful = column.separator == ";" or (column.separator != "," and "," in text)
         if two_ways is None and doubtful and point != comma and point == point:
             two_ways = code
@@ -186,7 +186,7 @@ class Plain(NamedTuple):
 
 
 def plain_columns(columns: Sequence[Column], decimal: str | None) -> Iterator[Plain | None]:
-    """Yield for each column its numbers, or None if it has to be read on its own."""
+    """Yield each column's numbers, or None if it must be read alone. A wide table's are parsed in bulk."""
     for (kind, separator), alike in groupby(columns, lambda column: (column.values.type, column.separator)):
         same = list(alike)
         is_plain = kind == TEXT and (decimal or separator) not in ("comma", ";")
@@ -195,8 +195,8 @@ def plain_columns(columns: Sequence[Column], decimal: str | None) -> Iterator[Pl
             continue
         for start in range(0, len(same), _MOST_AT_ONCE):
             some = same[start : start + _MOST_AT_ONCE]
-            for run in even_runs(len(some), 16 * len(same[0])):
-                yield from _parsed(some[run])
+            for chunk in even_chunks(len(some), 16 * len(same[0])):
+                yield from _parsed(some[chunk])
 
 
 def _parsed(columns: list[Column]) -> Sequence[Plain | None]:

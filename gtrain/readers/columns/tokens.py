@@ -1,6 +1,6 @@
 """Cells cut into tokens: a category, the items of a list, or the words of a text.
 
-Tokens take many times the bytes of their cells, so cut a run of a column at a time.
+Tokens take many times the bytes of their cells, so cut a chunk of a column at a time.
 """
 
 from collections.abc import Callable
@@ -21,6 +21,8 @@ _SORTING = 32  # bytes for each token of a vocabulary
 
 
 class Tokens(NamedTuple):
+    """The tokens of a column's cells, flattened."""
+
     texts: Any  # Arrow text
     cells: Array  # the cell that each token came from
 
@@ -40,10 +42,11 @@ def commonest(
     column: Column, cut: Callable[[Column], Tokens], least: int, most: int
 ) -> tuple[list[str], Array]:
     """Return tokens that at least `least` cells have, and how many do, whatever the cells' order."""
-    names, spread = IndexedIds(), np.zeros(0, np.int64)
-    for run in column.runs():
-        found = cut(run)
-        counts = found.counts(names.add(found.texts), (len(run), len(names)))
+    names = IndexedIds()
+    spread = np.zeros(0, np.int64)
+    for chunk in column.chunks():
+        found = cut(chunk)
+        counts = found.counts(names.add(found.texts), (len(chunk), len(names)))
         np.add.at(spread := spill.grown(spread, len(names)), counts.indices, 1)
     arrow.check_reader_room(_SORTING * len(names), f"{column.source}: the vocabulary of {column.name!r}")
     table = pa.table({"name": names.arrow, "cells": spread[: len(names)]})
@@ -53,7 +56,7 @@ def commonest(
 
 
 def categories(column: Column) -> Tokens:
-    """7.0 is 7: pandas writes whole numbers so, once their column has a gap."""
+    """Return each cell as one token. 7.0 is 7, as pandas writes whole numbers so in a column with gaps."""
     texts = pc.replace_substring_regex(_folded(column.text()), r"^(-?\d+)\.0$", r"\1")
     return Tokens(texts, np.arange(len(column))).filled()
 

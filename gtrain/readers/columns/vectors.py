@@ -64,15 +64,17 @@ def usual_length(lengths: Array) -> int:
 def judge(sample: Column) -> str | None:
     """Tell vectors from lists as `shape_of` does. Return None if the cells do not hold numbers."""
     separator = separator_of(sample)
-    lengths, numbers, clean = [], [], 0
-    for run in sample.runs():
-        values, cells = items(run, separator)
+    lengths = []
+    numbers = []
+    clean = 0
+    for chunk in sample.chunks():
+        values, cells = items(chunk, separator)
         texts = Column("", values, "", cells).text()
         fitting = to_array(pc.match_substring_regex(texts, _NUMBER).fill_null(True))
-        clean += len(run) - len(np.unique(cells[~fitting]))
+        clean += len(chunk) - len(np.unique(cells[~fitting]))
         plain = pc.replace_substring(texts, ",", ".")
         plain = pc.if_else(pc.and_(fitting, pc.match_substring_regex(plain, r"\d")), plain, None)
-        lengths.append(np.bincount(cells, minlength=len(run)))
+        lengths.append(np.bincount(cells, minlength=len(chunk)))
         numbers.append(to_array(plain.cast(pa.float64())))
     if clean < _MOSTLY * len(sample):
         return None

@@ -24,6 +24,8 @@ Places = dict[str, tuple[str, int]]  # a node's type, and its number within that
 
 
 class _Names(NamedTuple):
+    """The names of types, relations and classes in `info.dat`, by their numbers."""
+
     types: dict[str, str]
     relations: dict[str, str]
     classes: dict[str, dict[str, str]]
@@ -100,7 +102,9 @@ def _place(places: Places, node: str, where: str) -> tuple[str, int]:
 
 
 def _nodes(file: Path, names: _Names) -> tuple[list[Nodes], Places]:
-    ids, features, places = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list), Places()
+    ids = defaultdict[str, list[str]](list)
+    features = defaultdict[str, list[str]](list)
+    places = Places()
     for where, (node, _, kind, *values) in _rows(file, 3):
         if node in places:
             raise InputError(f"{where}: the id {node!r} is used twice. Give each node one row.")

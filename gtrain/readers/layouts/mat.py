@@ -132,7 +132,7 @@ def _count_from_zero(found: dict[str, Any], keys: list[str], count: int, file: P
         return
     if any(nodes.dtype.kind not in "iuf" or (nodes % 1).any() for nodes in given.values()):
         raise InputError(f"{file}: {some(given)} must hold whole node numbers.")
-    first = int(min(nodes.min() for nodes in given.values()) > 0)
+    first = 1 if min(nodes.min() for nodes in given.values()) > 0 else 0
     if first and max(nodes.max() for nodes in given.values()) < count:
         raise InputError(
             f"{file}: {some(given)} may count nodes from 0 or from 1. "

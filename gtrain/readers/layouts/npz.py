@@ -66,7 +66,7 @@ def _attributes(stored: "_Archive", source: str) -> attributes.Attributes:
 
 
 class _Archive(Mapping[str, Array]):
-    """As numpy's reader of these files, but an array that does not fit in memory is unpacked to disk."""
+    """The arrays of an `.npz` file, by name. One that does not fit in memory is unpacked to disk."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive

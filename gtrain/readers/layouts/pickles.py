@@ -45,6 +45,8 @@ _HOMES = ("numpy", "scipy", "collections", "builtins", "__builtin__", "copy_reg"
 
 
 class _DataOnly(pickle.Unpickler):
+    """An unpickler that builds only stand-ins and plain containers."""
+
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] not in _HOMES or name not in _STAND_INS:
             raise pickle.UnpicklingError(f"it asks for {module}.{name}, and gtrain runs no code from data")

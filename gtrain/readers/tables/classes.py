@@ -1,4 +1,4 @@
-"""Cells that name classes, as labels."""
+"""Turns label columns into class numbers, also where several columns hold the labels."""
 
 import logging
 import math
@@ -18,7 +18,7 @@ from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.graph.build.labels import check_classes
 from gtrain.graph.ids import Ids, IndexedIds
-from gtrain.memory.arrow import even_runs, joined, runs
+from gtrain.memory.arrow import chunks, even_chunks, joined
 from gtrain.memory.spill import SpillArena
 from gtrain.readers.columns import tokens
 from gtrain.readers.columns.column import (
@@ -43,9 +43,9 @@ MOST_LABEL_CELLS = 4_000_000_000
 _THOUSAND = re.compile(r"-?[1-9]\d{0,2}[.,]000", re.ASCII)  # or else a whole number with three decimals
 _WHOLE = re.compile(rf"(?!{_THOUSAND.pattern}$)(-?\d{{1,18}})(?:[.,]0+)?", re.ASCII)
 _NUMBER = re.compile(r"-?\d+([.,]\d+)*", re.ASCII)
-_LEFT_OUT = -2  # the number of a label that makes its node a labelled one, but is no class
+_LEFT_OUT = -2  # marks a node as labelled, though its class is dropped
 _NOT_KNOWN = ("-1", "unknown", "unlabelled", "unlabeled")
-_ENOUGH = 8, 50  # labelled nodes from which all, or most, being different is no accident
+_ENOUGH = 8, 50  # labelled nodes from which all, or most, being distinct suggests an id
 _NUMBERED = re.compile(r"(label|class|target)s?[_.]?\d*")
 _SAMPLE = 1000  # rows
 _YES = pa.array(["1", "1.0", "true", "yes", "y", "x"], TEXT)
@@ -53,6 +53,8 @@ _NO = pa.array(["0", "0.0", "false", "no", "n"], TEXT)
 
 
 class Labelled(NamedTuple):
+    """A column of labels, and the node of each cell."""
+
     nodes: Array  # of each cell; -1 where its row is dropped
     column: Column
 
@@ -60,7 +62,7 @@ class Labelled(NamedTuple):
 def to_labels(
     found: Sequence[Labelled], ids: Ids, config: DataConfig, test: Array | None = None, *, quiet: bool = False
 ) -> tuple[Array, list[str]]:
-    """The labels of the `test` nodes decide nothing about how the others are read or numbered."""
+    """Return each node's label and the classes. Labels of `test` nodes never affect the others."""
     found = [Labelled(nodes, _from_marks(column, config)) for nodes, column in found]
     several = bool(config.label_separator) or any(column.is_list for _, column in found)
     parts = list(_parts(found, texts := IndexedIds(), config.label_separator))
@@ -92,8 +94,8 @@ def to_labels(
         cells, new = cells[keep], numbers[codes[keep]]
         if several:
             known = nodes[column.filled & (nodes >= 0)] if column.is_list else nodes[cells]
-            for run in even_runs(len(known), labels.shape[1]):
-                labels[known[run]] = np.maximum(labels[known[run]], 0)
+            for chunk in even_chunks(len(known), labels.shape[1]):
+                labels[known[chunk]] = np.maximum(labels[known[chunk]], 0)
             labels[nodes[cells[new >= 0]], new[new >= 0]] = 1
             continue
         if (clash := assign(labels, nodes[cells], new)) is not None:
@@ -139,12 +141,12 @@ def assign(values: Array, nodes: Array, new: Array) -> int | None:
 def _parts(
     found: Sequence[Labelled], texts: IndexedIds, separator: str | None
 ) -> Iterator[tuple[Array, Column, Array, Array]]:
-    """Yield runs of nodes and their column, with each label's cell and its place in `texts`, which grow."""
+    """Yield each chunk's nodes and column, and each label's cell and index in `texts`, which it extends."""
     arena = SpillArena()
     for nodes, column in found:
-        for run in runs(column.values):
-            names, cells = _names(part := column.cut(run), separator)
-            yield nodes[run], part, arena.put(cells.astype(np.int32)), arena.put(texts.add(composed(names)))
+        for chunk in chunks(column.values):
+            names, cells = _names(part := column.cut(chunk), separator)
+            yield nodes[chunk], part, arena.put(cells.astype(np.int32)), arena.put(texts.add(composed(names)))
 
 
 def _names(column: Column, separator: str | None) -> tokens.Tokens:
@@ -194,7 +196,8 @@ def _names_as_trained(texts: list[str], config: ForPrediction) -> list[str]:
 
 def as_trained(names: Sequence[str], trained: Sequence[str]) -> list[str]:
     """Respell classes as in training: a frame's true is TRUE in a spreadsheet, and its 4.0 is 4."""
-    counts, exact = Counter(map(spelling_key, trained)), set(trained)
+    counts = Counter(map(spelling_key, trained))
+    exact = set(trained)
     spellings = {spelling_key(name): name for name in trained if counts[spelling_key(name)] == 1}
     found = []
     for name in names:
@@ -225,7 +228,7 @@ def _in_order(deciding: set[str], names: list[str]) -> list[str]:
 
 
 def _without_test_only(classes: list[str], seen: set[str], where: str) -> list[str]:
-    """With several labels a node, each class is an output of the model, which test labels must not shape."""
+    """Drop the classes that only test nodes have, as each class is an output of a multi-label model."""
     if only := [name for name in classes if name not in seen]:
         log.warning(f"{where} has {some(only)} on test nodes only. That is neither learned nor scored.")
     return [name for name in classes if name in seen]
@@ -257,7 +260,7 @@ def _check(labels: Array, classes: list[str], where: str, config: DataConfig) ->
 
 
 def _separator(classes: list[str]) -> str | None:
-    """Return a mark that joins classes into others. A name may hold a comma, so that takes more proof."""
+    """Return a separator that seems to join classes in a cell. A comma needs more evidence."""
     known = set(classes)
     for mark, least in {"|": 1, ";": 1, ",": 2}.items():
         for name in classes[:1000]:
@@ -279,7 +282,7 @@ def joined_labels(table: Table, reading: Reading) -> tuple[Column, list[str]] | 
         return None
     if reading.labels == "cells" and numbered:
         table = table.only(numbered)
-    parts = (table.cut(run) for run in even_runs(len(table), 16 * len(table.columns)))
+    parts = (table.cut(chunk) for chunk in even_chunks(len(table), 16 * len(table.columns)))
     (values,) = joined([_labels_of_rows(part, reading.labels)] for part in parts)
     names = list(table.columns)
     how = "one label a node" if reading.labels == "one-hot" else "several labels a node"

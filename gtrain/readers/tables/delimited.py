@@ -45,6 +45,8 @@ _ITEMS = "\x1f"  # between the labels of a ragged row
 
 @dataclass(frozen=True)
 class _Dialect:
+    """How a delimited file's lines are split into fields."""
+
     separator: str
     quoted: bool = True
     ragged: bool = False  # all fields after the first are one list
@@ -77,7 +79,8 @@ def read_delimited(file: Path, expected: Expected) -> Iterator[Table]:
             for _ in islice(dialect.reader(lines, strict=False), head.start):
                 pass
         fields = max(len(head.names), len(records[-1]))
-        above = {_bare(record) for record in records[: head.start - head.has_header]} - {()}
+        preamble = records[: head.start - 1 if head.has_header else head.start]
+        above = {_bare(record) for record in preamble} - {()}
         names = [name.partition(_ITEMS)[0] for name in head.names]
         block, row = lines.read(), head.start + 1
         check_reader_room(_A_COLUMN * fields, f"Reading the {fields:,} columns of {file}")
@@ -101,7 +104,7 @@ def read_delimited(file: Path, expected: Expected) -> Iterator[Table]:
 
 
 def _block_size(fields: int) -> int:
-    """Each column of a block takes its time, however few the rows, so wide tables have longer blocks."""
+    """Return the characters to read at once. Wide tables get more, as each column has a fixed cost."""
     if fields < _WIDE:
         return _BLOCK
     wanted = min(max(4 * _BLOCK, 2000 * fields), _LONGEST_BLOCK)
@@ -250,7 +253,8 @@ def _irregular(
     file: Path,
     row: int,
 ) -> Iterator[Record]:
-    lines, width = io.StringIO(block), len(head.names)
+    lines = io.StringIO(block)
+    width = len(head.names)
     reader = dialect.reader(chain(iter(lines.readline, ""), stream))  # a quoted field may run on
     with _long_fields():
         while lines.tell() < len(block):
@@ -268,7 +272,8 @@ def _irregular(
 
 def _columns_of(records: Iterator[Record], width: int) -> list[Any]:
     """Return tidy columns. Only a few cells at a time are Python strings, which are large."""
-    cells, parts = chain.from_iterable(records), [pa.array([], TEXT)]
+    cells = chain.from_iterable(records)
+    parts = [pa.array([], TEXT)]
     while some := list(islice(cells, 1 << 16)):
         parts.append(tidy(pa.array(some, TEXT)))
     by_row = pa.concat_arrays(parts)

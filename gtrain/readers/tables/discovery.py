@@ -68,7 +68,7 @@ def _is_table(path: Path) -> bool:
 
 
 def _named(tables: Mapping[Path, str], role: str) -> list[Path]:
-    """A plain table comes before a folder, a zip or a graph's file, which may be what it was made from."""
+    """Return the tables for a role. Plain files win over folders, zips and graph files."""
     plain = {f: name for f, name in tables.items() if not f.is_dir() and suffix(f) not in _LATER_SUFFIXES}
     if found := _called(plain, role):
         return found

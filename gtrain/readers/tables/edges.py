@@ -1,4 +1,4 @@
-"""An edge table as numbered edges. Text is held for only a run of rows at a time."""
+"""An edge table as numbered edges. Text is held for only a chunk of rows at a time."""
 
 import logging
 from collections import Counter, deque
@@ -36,17 +36,22 @@ _WIDER_THAN_EDGES = 200  # columns
 Key = tuple[str, str, str]  # a relation's name, and the node types that it leaves and reaches
 
 
-class _Run(NamedTuple):
+class _Chunk(NamedTuple):
+    """A chunk of edges, sorted by bin."""
+
     bins: Array
     sizes: Array  # how many of the edges, which are sorted by bin, each has
     arrays: list[Array]  # sources, destinations and maybe weights
 
 
 class EdgeBins:
+    """Groups edges by relation as they arrive in chunks, in a spill arena."""
+
     def __init__(self) -> None:
-        self._bins, self._sizes = dict[Key, int](), np.zeros(0, np.int64)
+        self._bins = dict[Key, int]()
+        self._sizes = np.zeros(0, np.int64)
         self._weighted = set[int]()
-        self._arena, self._runs = SpillArena(), deque[_Run]()
+        self._arena, self._chunks = SpillArena(), deque[_Chunk]()
 
     def add(
         self, keys: Sequence[Key | None], codes: Array, src: Array, dst: Array, weight: Array | None
@@ -65,10 +70,10 @@ class EdgeBins:
         put, bins, sizes = self._arena.put, bins[sizes > 0], sizes[sizes > 0]
         self._sizes = grown(self._sizes, len(self._bins))
         self._sizes[bins] += sizes
-        self._runs.append(_Run(put(bins), put(sizes), [put(array[order]) for array in arrays]))
+        self._chunks.append(_Chunk(put(bins), put(sizes), [put(array[order]) for array in arrays]))
 
     def edges(self, numbers: Mapping[str, Array] | None = None) -> list[Edges]:
-        """Return a list for each key, in the order of their coming. `numbers` renumbers some node types."""
+        """Return an edge list for each key, in order of appearance. `numbers` renumbers some types."""
         starts = np.append(0, np.cumsum(self._sizes))
         src, dst, weight = self._gathered(starts)
         lists = []
@@ -76,18 +81,20 @@ class EdgeBins:
             own = slice(starts[number], starts[number + 1])
             for ends, node_type in zip((src[own], dst[own]), key[1:], strict=True):
                 if numbers and node_type in numbers:
-                    for run in pieces(len(ends)):
-                        ends[run] = numbers[node_type][ends[run]]
+                    for chunk in pieces(len(ends)):
+                        ends[chunk] = numbers[node_type][ends[chunk]]
             lists.append(Edges(src[own], dst[own], weight[own] if number in self._weighted else None, *key))
         return lists
 
     def _gathered(self, starts: Array) -> list[Array]:
-        arena, free, self._arena = SpillArena(), starts[:-1].copy(), SpillArena()
+        arena = SpillArena()
+        free = starts[:-1].copy()
+        self._arena = SpillArena()
         wholes = [arena.zeros(starts[-1], np.int32), arena.zeros(starts[-1], np.int32)]
         wholes.append(arena.zeros(starts[-1] if self._weighted else 0, np.float32))
         wholes[-1].fill(1)  # for a table without weights, of a relation that has them in another
-        while self._runs:
-            bins, sizes, arrays = self._runs.popleft()
+        while self._chunks:
+            bins, sizes, arrays = self._chunks.popleft()
             places = np.repeat(free[bins] - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
             free[bins] += sizes
             for whole, array in zip(wholes, arrays, strict=False):
@@ -96,6 +103,8 @@ class EdgeBins:
 
 
 class _Roles(NamedTuple):
+    """The names of an edge table's columns, by what they hold."""
+
     src: str
     dst: str
     relation: str | None
@@ -103,6 +112,8 @@ class _Roles(NamedTuple):
 
 
 class EdgeReader:
+    """Reads edge tables into numbered edges, and sets aside the triples that hold labels."""
+
     def __init__(self, types: Mapping[str, Numbering], config: DataConfig) -> None:
         self.types, self.config = types, config
         self.label_rows: list[tuple[str, Column, Column]] = []  # a node type, subjects and objects
@@ -163,7 +174,7 @@ class EdgeReader:
         return sorted(self._bins.edges(numbers), key=lambda e: (e.name, e.src_type, e.dst_type))
 
     def _with_both_ends(self, table: Table, roles: _Roles) -> Table:
-        """A column such as `referred_by` is empty for most rows."""
+        """Refuse or drop the rows with an empty end, which a column such as `referred_by` has many of."""
         for end in (roles.src, roles.dst):
             if (column := table[end]).values.null_count:
                 if self.config.unknown_ids != "drop":
@@ -176,8 +187,9 @@ class EdgeReader:
         return table
 
     def _add(self, table: Table, roles: _Roles, spec: EdgeTable, only_name: str) -> Table:
-        """Return the rows that hold labels."""
-        names, codes = [only_name], np.zeros(len(table), np.int32)
+        """Add a chunk's edges, and return its rows that hold labels."""
+        names = [only_name]
+        codes = np.zeros(len(table), np.int32)
         if roles.relation:
             found, codes = distinct(composed(table[roles.relation].ids()))
             names = found[: MOST_RELATIONS + 1].to_pylist()
@@ -193,10 +205,8 @@ class EdgeReader:
         leaving = labels | _among(names, self.config.drop_relations or ())
         if leaving.any():
             table, codes = table.keep(~leaving[codes]), codes[~leaving[codes]]
-        src, dst = (
-            self.types[spec.src.type].number(table[roles.src]),
-            self.types[spec.dst.type].number(table[roles.dst]),
-        )
+        src = self.types[spec.src.type].number(table[roles.src])
+        dst = self.types[spec.dst.type].number(table[roles.dst])
         weight = self._weights(table[roles.weight]) if roles.weight else None
         keys = [
             None if out else (name, spec.src.type, spec.dst.type)
@@ -223,7 +233,7 @@ def _roles(
     given = {"src": spec.src.column, "dst": spec.dst.column, "weight": spec.weight}
     given["relation_column"] = "" if spec.relation else spec.relation_column
     found = {key: table.need(name, f"data.{key}") for key, name in given.items() if name}
-    # Training's columns hold only together: one called `target` may have been either end.
+    # Use training's columns only if both ends are there: one called `target` may have been either.
     if not all(end in trained and table.find(trained[end]) for end in ("src", "dst")):
         trained = {}
     for key, usual in {"src": SRC, "dst": DST, "relation_column": RELATION, "weight": WEIGHT}.items():
@@ -264,7 +274,7 @@ def _roles(
 def _is_adjacency_matrix(table: Table) -> bool:
     """Whether it is a square of numbers, maybe with the nodes' names above it and beside it."""
     names, rows = list(table.columns), len(table)
-    is_part = 0 < rows < len(names) and len(names) >= _WIDER_THAN_EDGES  # the first run of a large one
+    is_part = 0 < rows < len(names) and len(names) >= _WIDER_THAN_EDGES  # the first chunk of a large one
     if len(names) < 3 or not (is_part or abs(rows - len(names)) <= 1):
         return False
     beside = table[names[0]].text().to_pylist()

@@ -34,6 +34,8 @@ log = logging.getLogger("gtrain")
 
 
 class FoundFeatures(NamedTuple):
+    """A feature file's content: columns to encode, or a ready matrix."""
+
     columns: dict[str, Column]
     matrix: Any = None
     indexed: bool = False
@@ -75,7 +77,10 @@ def read_feature_file(
 
 
 def read_matrix(table: Table, decimal: str | None, reading: Reading | None = None) -> Array:
-    reading, arena, columns, marks = reading or Reading(), SpillArena(), [], []
+    reading = reading or Reading()
+    arena = SpillArena()
+    columns = []
+    marks = []
     given = list(table.by_name().values())
     trained_marks = chain(reading.decimals, repeat(None))
     for column, plain, trained in zip(given, plain_columns(given, decimal), trained_marks, strict=False):
@@ -133,7 +138,7 @@ def _from_map(
 
 
 def _by_position(value: Any, source: str, nodes: Numbering) -> Any:
-    """Rows follow the node table. Without one, a node's id is the number of its row."""
+    """Align a matrix with the nodes: by the node table's order or, without one, by ids as row numbers."""
     sparse = to_scipy(value)
     matrix = to_numpy(value, source) if sparse is None else scipy.sparse.csr_array(sparse)
     if matrix.ndim not in (1, 2) or matrix.dtype.kind not in "biuf":

@@ -1,4 +1,4 @@
-"""Any file or frame that holds a table, as runs of rows."""
+"""Reads a table from any supported file format or frame, in chunks of rows."""
 
 import logging
 import re
@@ -16,9 +16,17 @@ import pyarrow as pa
 
 from gtrain.errors import InputError, unknown
 from gtrain.graph.build.arrays import check_width
-from gtrain.memory.arrow import RUN, SpilledBatches, check_reader_room, even_runs, offsets_of, weight
+from gtrain.memory.arrow import (
+    CHUNK_BYTES,
+    SpilledBatches,
+    check_reader_room,
+    even_chunks,
+    offsets_of,
+    weight,
+)
 from gtrain.memory.spill import SpillArena
 from gtrain.readers import signatures, zips
+from gtrain.readers.columns.column import is_list_type
 from gtrain.readers.files import first_bytes, format_of, open_bytes, reading, suffix
 from gtrain.readers.tables import matrix_market, parts, rdf
 from gtrain.readers.tables.delimited import read_delimited
@@ -51,9 +59,9 @@ def _is_pandas(value: Any) -> bool:
 
 
 def read_table(source: Any, expected: Expected) -> Table:
-    with closing(read_parts(source, expected)) as runs:  # so that an error ends the progress bar
+    with closing(read_parts(source, expected)) as chunks:  # so that an error ends the progress bar
         in_parts = isinstance(source, Path) and parts.files_of(source)
-        table = Table.joined(parts.as_one(runs, source) if in_parts else runs)
+        table = Table.joined(parts.as_one(chunks, source) if in_parts else chunks)
     check_room(len(table), f"Working on the {len(table):,} rows of {table.source}")
     return table
 
@@ -122,8 +130,8 @@ def _from_zip(file: Path, kind: str | None, expected: Expected) -> Iterator[Tabl
             raise InputError(
                 f"{file} is a zip, but not of one table. Give it as the data itself, or unpack it."
             )
-        for run in _from_file(only, expected):
-            yield replace(run, source=str(file))
+        for chunk in _from_file(only, expected):
+            yield replace(chunk, source=str(file))
 
 
 def _from_matrix(file: Path, kind: str, expected: Expected) -> list[Table]:
@@ -148,12 +156,12 @@ def _from_arrow(table: Any, source: str, first_row: int) -> Table:
 
 def _from_frame(frame: Any, source: str) -> Iterator[Table]:
     table = _from_pandas(frame) if _is_pandas(frame) else pa.table(frame)
-    for run in even_runs(len(table), _row_size(table.nbytes, table.shape)):
-        yield _from_arrow(table[run], source, run.start)
+    for chunk in even_chunks(len(table), _row_size(table.nbytes, table.shape)):
+        yield _from_arrow(table[chunk], source, chunk.start)
 
 
 def _row_size(size: int, shape: tuple[int, int]) -> float:
-    """Return what `even_runs` takes. Runs are longer than usual, as each of their columns takes time."""
+    """Return a row's size for `even_chunks`, scaled down for longer chunks: each column has a fixed cost."""
     return (size / max(1, shape[0]) + 8 * shape[1]) / 4
 
 
@@ -173,12 +181,12 @@ def _from_series(series: Any) -> Any:
         return from_objects(series.astype(object).where(series.notna(), None).tolist())
 
 
-def _of_some_length(runs: Iterable[Table]) -> Iterator[Table]:
-    """Join short row groups: the first run of an edge table must show what its columns are."""
+def _of_some_length(chunks: Iterable[Table]) -> Iterator[Table]:
+    """Join short row groups, as the columns' roles are inferred from an edge table's first chunk."""
     waiting, size = list[Table](), 0
-    for part in runs:
+    for part in chunks:
         waiting.append(part)
-        if (size := size + sum(map(weight, part.columns.values()))) > RUN:
+        if (size := size + sum(map(weight, part.columns.values()))) > CHUNK_BYTES:
             yield Table.joined(filter(len, waiting))
             waiting, size = [], 0
     if waiting:
@@ -204,7 +212,7 @@ def _from_parquet(file: Path) -> Iterator[Table]:
 
 
 def _row_group(parquet: Any, group: int) -> Iterator[Any]:
-    """Yield runs of rows. A few columns are read at a time, and all but the last wait on a pile."""
+    """Yield a row group in chunks. A few columns are read at a time, and queued until the last are read."""
     names, about = parquet.schema_arrow.names, parquet.metadata.row_group(group)
     sets = [names[start : start + _PARQUET_COLUMNS] for start in range(0, len(names), _PARQUET_COLUMNS)]
     if not about.num_rows or not sets:
@@ -216,13 +224,13 @@ def _row_group(parquet: Any, group: int) -> Iterator[Any]:
     # The stored size is too small where values repeat, and the first rows may be unlike the rest.
     probed = sum((batch := next(batches(columns, 64))).nbytes / len(batch) for columns in sets)
     size = max(about.total_byte_size, probed * about.num_rows)
-    rows = next(even_runs(about.num_rows, _row_size(size, (about.num_rows, len(names))))).stop
+    rows = next(even_chunks(about.num_rows, _row_size(size, (about.num_rows, len(names))))).stop
     arena = SpillArena()
-    piles = [SpilledBatches(arena) for _ in sets[:-1]]
-    for pile, columns in zip(piles, sets, strict=False):
+    queues = [SpilledBatches(arena) for _ in sets[:-1]]
+    for queue, columns in zip(queues, sets, strict=False):
         for batch in batches(columns, rows):
-            pile.add(batch.select(columns).columns)
-    for *waiting, last in zip(*piles, batches(sets[-1], rows), strict=True):
+            queue.add(batch.select(columns).columns)
+    for *waiting, last in zip(*queues, batches(sets[-1], rows), strict=True):
         yield pa.RecordBatch.from_arrays([*chain(*waiting), *last.select(sets[-1]).columns], names)
 
 
@@ -270,36 +278,32 @@ def _unpacked_size(file: Path) -> int:
 
 
 def _from_cells(cells: list[Any]) -> Any:
-    """Numbers stay numbers, so that an id which a spreadsheet has rounded is noticed."""
+    """Return a sheet's column. Numbers stay numbers, so that an id which was rounded is noticed."""
     if all(type(cell) is float or cell == "" for cell in cells):
         return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
     return from_objects(cells)
 
 
 def _flattened(values: Any) -> Any:
-    """Any other column is returned as it is."""
+    """Flatten tensors, nested lists and Spark's vectors to one list a cell. Leave other columns alone."""
     kind = values.type
     if pa.types.is_struct(kind) and [field.name for field in kind] == _SPARK_VECTOR:
         return _from_spark(values.to_pylist())
-    if isinstance(kind, pa.BaseExtensionType) and _is_list(kind.storage_type):
+    if isinstance(kind, pa.BaseExtensionType) and is_list_type(kind.storage_type):
         kind = kind.storage_type
-    elif not (_is_list(kind) and _is_list(kind.value_type)):
+    elif not (is_list_type(kind) and is_list_type(kind.value_type)):
         return values
     values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
     lists = getattr(values, "storage", values).cast(pa.large_list(kind.value_type))
-    while _is_list(lists.type.value_type):
+    while is_list_type(lists.type.value_type):
         inner = lists.values.cast(pa.large_list(lists.type.value_type.value_type))
         offsets = pa.array(offsets_of(inner)[offsets_of(lists)])
         lists = pa.LargeListArray.from_arrays(offsets, inner.values, mask=lists.is_null())
     return lists
 
 
-def _is_list(kind: Any) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-
-
 def _from_spark(cells: list[Any]) -> Any:
-    """A sparse vector has a size and indices, and a dense one only values."""
+    """Densify Spark's vectors. A sparse one has a size and indices, and a dense one only values."""
     width = max((cell["size"] or 0 for cell in cells if cell), default=0)
     check_width(width, "A column of sparse vectors")
     check_reader_room(16 * width * len(cells), "Filling in a column of sparse vectors")

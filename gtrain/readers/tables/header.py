@@ -33,6 +33,8 @@ class Expected:
 
 
 class Head(NamedTuple):
+    """A table's column names, and where its data starts."""
+
     names: list[str]
     start: int  # the first record that holds data
     has_header: bool
@@ -90,7 +92,8 @@ def _header_row(rows: dict[int, Record], start: int, source: str, expected: Expe
     for n in top:
         if named(rows[n]) >= 2 and (n >= start or _length(rows[n]) == width):
             return n
-    full = (n for n in top if n >= start and sum(map(bool, rows[n])) + (not rows[n][0]) > width / 2)
+    # The first cell counts even if it is empty, as an index column often has no name.
+    full = (n for n in top if n >= start and 1 + sum(map(bool, rows[n][1:])) > width / 2)
     if (first := next(full, None)) is None:
         return None
     row, below = rows[first], [row for n, row in rows.items() if n > first]

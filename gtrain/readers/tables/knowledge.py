@@ -27,12 +27,13 @@ _ENTITY, _LITERAL = "entity", "literal"
 
 
 def with_types(raw: RawGraph, config: DataConfig) -> RawGraph:
-    """Take a graph of one type whose nodes are all known from its triples."""
+    """Split the single node type of a graph of triples into targets, other entities and literals."""
     ids = Ids.of(raw.nodes[0].ids)
     labelled = np.zeros(len(ids), bool) if raw.labels is None else is_labelled(raw.labels)
     literal = to_array(pc.starts_with(ids.arrow, '"'))
     name, members = _target_class(raw.edges, ids, labelled, config)
-    kinds = np.where(labelled | (~literal if members is None else members), 0, 1 + literal).astype(np.int8)
+    is_target = labelled | (~literal if members is None else members)
+    kinds = np.select([is_target, literal], np.array([0, 2], np.int8), np.int8(1))  # positions in `names`
     if members is None and not kinds.any():
         return raw
     names = [name, _ENTITY, _LITERAL]
@@ -101,20 +102,19 @@ def _target_class(
 
 
 def _by_types(relations: Sequence[Edges], kinds: Array, numbers: Array, names: list[str]) -> list[Edges]:
-    bins, pairs = EdgeBins(), list(product(names, names))
+    bins = EdgeBins()
+    pairs = list(product(names, names))
     for edges in relations:
-        for run in pieces(len(edges.src)):
-            src, dst = edges.src[run], edges.dst[run]
-            codes, weight = (
-                kinds[src] * len(names) + kinds[dst],
-                None if edges.weight is None else edges.weight[run],
-            )
+        for chunk in pieces(len(edges.src)):
+            src, dst = edges.src[chunk], edges.dst[chunk]
+            codes = kinds[src] * len(names) + kinds[dst]
+            weight = None if edges.weight is None else edges.weight[chunk]
             bins.add([(edges.name, *pair) for pair in pairs], codes, numbers[src], numbers[dst], weight)
     return [edges for edges in bins.edges() if len(edges.src)]
 
 
 def warn_of_leaks(raw: RawGraph) -> None:
-    """Where classes are nodes too, a relation may join each node to its own."""
+    """Warn of a relation that joins most labelled nodes to a node that is their class."""
     if not raw.classes or raw.labels.ndim == 2:
         return
     labels = raw.labels.copy()
@@ -122,11 +122,12 @@ def warn_of_leaks(raw: RawGraph) -> None:
     # For each type: which of its nodes is each class, or -1. The last entry is for nodes without one.
     own = {nodes.name: np.append(Ids.of(nodes.ids).find(raw.classes), -1) for nodes in raw.nodes}
     for edges in raw.edges:
-        ends, joined = [(edges.src, edges.src_type), (edges.dst, edges.dst_type)], np.zeros(len(labels), bool)
+        ends = [(edges.src, edges.src_type), (edges.dst, edges.dst_type)]
+        joined = np.zeros(len(labels), bool)
         for (near, near_type), (far, far_type) in (ends, ends[::-1]):
             if near_type == raw.target and own[far_type].max() >= 0:
-                for run in pieces(len(near)):
-                    joined[near[run][own[far_type][labels[near[run]]] == far[run]]] = True
+                for chunk in pieces(len(near)):
+                    joined[near[chunk][own[far_type][labels[near[chunk]]] == far[chunk]]] = True
         if joined.sum() > np.count_nonzero(labels >= 0) / 2:
             log.warning(
                 f"The relation {edges.name} joins most labelled nodes to their own class, "

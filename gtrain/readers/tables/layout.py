@@ -1,4 +1,4 @@
-"""Which table holds what: the content of a `graph.toml`, which a pair of tables is turned into as well."""
+"""Which file holds which of a graph's tables, from a `graph.toml` or the `data.*` keys."""
 
 import tomllib
 from collections.abc import Mapping
@@ -41,12 +41,16 @@ class NodeTable(Settings):
 
 
 class End(Settings):
+    """One end of an edge table: its node type and its column."""
+
     section: ClassVar[str] = "edges.src"
     type: Name = PLAIN_TYPE
     column: Name | None = None
 
 
 class EdgeTable(Settings):
+    """One `[[edges]]` section of a graph.toml."""
+
     section: ClassVar[str] = "edges"
     file: Any
     relation: Name | None = None
@@ -57,6 +61,8 @@ class EdgeTable(Settings):
 
 
 class Layout(Settings):
+    """The tables of a graph, and the node type to classify."""
+
     target: Name
     nodes: dict[str, NodeTable]
     edges: list[EdgeTable]

@@ -13,7 +13,7 @@ from gtrain.errors import InputError
 from gtrain.graph.build.raw import check_nodes
 from gtrain.graph.ids import Ids
 from gtrain.memory import limit
-from gtrain.memory.arrow import even_runs
+from gtrain.memory.arrow import even_chunks
 from gtrain.readers import signatures
 from gtrain.readers.columns.column import TEXT
 from gtrain.readers.files import open_bytes
@@ -81,19 +81,20 @@ def read_edges(file: Path, ends: list[Ids]) -> list[Table]:
         )
     src = _ids_of_rows(file, matrix.shape[0], ends[0])
     dst = src if len(ends) == 1 else _ids_of_rows(file, matrix.shape[1], ends[1])
-    weighted, tables = bool((matrix.data != 1).any()), []
-    for run in even_runs(matrix.nnz, 32):
-        columns = {"src": src.take(matrix.row[run]), "dst": dst.take(matrix.col[run])}
+    weighted = bool((matrix.data != 1).any())
+    tables = []
+    for chunk in even_chunks(matrix.nnz, 32):
+        columns = {"src": src.take(matrix.row[chunk]), "dst": dst.take(matrix.col[chunk])}
         if weighted:
-            columns["weight"] = pa.array(matrix.data[run])
+            columns["weight"] = pa.array(matrix.data[chunk])
         tables.append(
-            Table.of(str(file), list(columns), columns.values(), np.arange(run.start, run.stop) + 1)
+            Table.of(str(file), list(columns), columns.values(), np.arange(chunk.start, chunk.stop) + 1)
         )
     return tables
 
 
 def _ids_of_rows(file: Path, count: int, ids: Ids) -> Any:
-    """Ids that number the rows, from 1 as the file does or from 0, are taken so. Others go by their order."""
+    """Return each row's id: its number from 1 or from 0 if the nodes have those, else by table order."""
     if count <= len(ids):
         for first in (1, 0):
             numbers = pa.array(np.arange(first, first + count)).cast(TEXT)

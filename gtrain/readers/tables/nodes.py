@@ -29,6 +29,8 @@ _ROW_NAME = re.compile(r"1|#|x|unnamed:_0|index|row(_?(no|nr|num|number))?")  # 
 
 
 class TypeReader:
+    """Reads one node type's table, and gathers its feature columns."""
+
     def __init__(self, name: str, spec: NodeTable, config: DataConfig, readings: Readings, key: str) -> None:
         """`key` is what this type's tables are kept under among the `readings`."""
         self.name, self.spec, self.config = name, spec, config

@@ -16,7 +16,7 @@ from gtrain.errors import InputError
 from gtrain.graph.build.raw import check_nodes
 from gtrain.graph.graph import Graph
 from gtrain.graph.ids import Ids, IndexedIds
-from gtrain.memory.arrow import runs
+from gtrain.memory.arrow import chunks
 from gtrain.readers.columns.column import Column, distinct, is_unique, quoted
 from gtrain.readers.tables.formats import read_table
 from gtrain.readers.tables.header import Expected
@@ -53,7 +53,7 @@ class Numbering:
 
     def number(self, column: Column, *, may_add: bool = True) -> Array:
         """Return each cell's node, or -1 where its row is to be dropped."""
-        return np.concatenate([self._number(run, may_add) for run in column.runs()])
+        return np.concatenate([self._number(chunk, may_add) for chunk in column.chunks()])
 
     def other_ids(self, column: Column) -> str | None:
         """Return advice, if another column of the node table holds the ids that these cells name."""
@@ -107,7 +107,7 @@ class Numbering:
         return numbers
 
     def _warn_of_twins(self, added: pa.Array) -> None:
-        parts = (added[run].filter(pc.ends_with(added[run], ".0")) for run in runs(added))
+        parts = (added[chunk].filter(pc.ends_with(added[chunk], ".0")) for chunk in chunks(added))
         last = max(self.ids.find(pc.utf8_slice_codeunits(part, 0, -2)).max(initial=-1) for part in parts)
         if last >= 0:
             twin = self.ids[last]
@@ -120,7 +120,7 @@ class Numbering:
             log.warning(message.replace("{:,}", f"{count:,}"))
 
     def _unknown(self, column: Column, cell: int, text: str) -> InputError:
-        """Adding or dropping is advised only where it would not hide ids that are written otherwise."""
+        """Return the error for an unknown id. It advises add or drop only if no misspelling is likely."""
         near = self.ids.bare().find(Ids.of([text]).bare())[0]
         hint = f" (which has {quoted(self.ids[near])})" if near >= 0 else ""
         if other := self.other_ids(column):

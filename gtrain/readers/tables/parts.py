@@ -55,7 +55,7 @@ def _within(folder: Path) -> Iterator[Path]:
 def read(
     path: Path, expected: Expected, read_file: Callable[[Path, Expected], Iterable[Table]]
 ) -> Iterator[Table]:
-    """Yield the runs of each part in turn, all with the columns of the first, which may be only a header."""
+    """Yield each part's chunks, with the columns of the first part, which may be only a header."""
     files = [file for file in files_of(path) if file.stat().st_size]
     if not files:
         raise InputError(f"{path} stands for no file with content. Give the files of the {expected.role}.")
@@ -63,68 +63,68 @@ def read(
     log.info(f"The {expected.role} are read from the parts of {path}: {names}.")
     first, has_rows = None, False
     for file in files:
-        for run in read_file(file, expected):
+        for chunk in read_file(file, expected):
             if first is None:
-                first = run.cut(slice(0))
-                if first.has_header:  # by which a later part's header is known, if it has one
+                first = chunk.cut(slice(0))
+                if first.has_header:  # a later part's header is recognised by these names
                     known = [[name] for name in first.columns]
                     expected = replace(expected, names=[*expected.names, *known], header=None)
-            run = _with_partition(_aligned(run, first), file, path)
-            if len(run):
+            chunk = _with_partition(_aligned(chunk, first), file, path)
+            if len(chunk):
                 has_rows = True
-                yield run
+                yield chunk
     if not has_rows:
-        yield run
+        yield chunk
 
 
-def _aligned(run: Table, first: Table) -> Table:
-    """Columns are matched by name. A part without a header, as `split` leaves it, has the first's order."""
-    own = [run.find(name) if run.has_header else str(n) for n, name in enumerate(first.columns, 1)]
-    if set(own) != set(run.columns):
+def _aligned(chunk: Table, first: Table) -> Table:
+    """Give a chunk the first part's columns: by name or, without a header, by position."""
+    own = [chunk.find(name) if chunk.has_header else str(n) for n, name in enumerate(first.columns, 1)]
+    if set(own) != set(chunk.columns):
         raise InputError(
-            f"{run.source} has the columns {some(run.columns)}, but {first.source} has "
+            f"{chunk.source} has the columns {some(chunk.columns)}, but {first.source} has "
             f"{some(first.columns)}. Give all parts of a table the same columns."
         )
-    columns = {name: run.columns[str(theirs)] for name, theirs in zip(first.columns, own, strict=True)}
-    return replace(run, columns=columns, has_header=first.has_header)
+    columns = {name: chunk.columns[str(theirs)] for name, theirs in zip(first.columns, own, strict=True)}
+    return replace(chunk, columns=columns, has_header=first.has_header)
 
 
-def _with_partition(run: Table, file: Path, path: Path) -> Table:
-    """A partitioned table keeps a column in the names of its folders, as in `split=train/part-0.parquet`."""
+def _with_partition(chunk: Table, file: Path, path: Path) -> Table:
+    """Add the columns that Hive partitioning keeps in folder names, as in `split=train/part-0.parquet`."""
     base = next(folder for folder in (path, *path.parents) if folder.is_dir())
-    columns = dict(run.columns)
+    columns = dict(chunk.columns)
     for folder in file.relative_to(base).parts[:-1]:
         name, mark, value = folder.partition("=")
         if mark and unquote(name) not in columns:
             cell = pa.scalar(None if value in _NO_VALUE else unquote(value), TEXT)
-            columns[unquote(name)] = pa.repeat(cell, len(run))
-    return replace(run, columns=columns)
+            columns[unquote(name)] = pa.repeat(cell, len(chunk))
+    return replace(chunk, columns=columns)
 
 
-def as_one(runs: Iterable[Table], path: Path) -> Iterator[Table]:
-    """Yield the runs ready to be joined: one type for each column, and rows counted through all parts."""
-    pile, kinds, starts = SpilledBatches(), dict[str, list[Any]](), dict[str, int]()
+def as_one(chunks: Iterable[Table], path: Path) -> Iterator[Table]:
+    """Yield the chunks ready to be joined: one type for each column, and rows counted through all parts."""
+    queue, kinds, starts = SpilledBatches(), dict[str, list[Any]](), dict[str, int]()
     last = 0
-    for run in runs:
-        if kinds and list(kinds) != list(run.columns):
-            raise InputError(f"{run.source} lies in other partitions than the rest of {path}. Move it.")
-        rows = run.rows + starts.setdefault(run.source, last)
+    for chunk in chunks:
+        if kinds and list(kinds) != list(chunk.columns):
+            raise InputError(f"{chunk.source} lies in other partitions than the rest of {path}. Move it.")
+        rows = chunk.rows + starts.setdefault(chunk.source, last)
         last = int(np.max(rows, initial=last))
-        pile.add([pa.array(rows), *run.columns.values()])
-        for name, values in run.columns.items():
+        queue.add([pa.array(rows), *chunk.columns.values()])
+        for name, values in chunk.columns.items():
             seen = kinds.setdefault(name, [])
             if values.null_count < len(values) and values.type not in seen:
                 seen.append(values.type)
     if len(starts) > 1:
         told = ", ".join(f"{Path(file).name} from {start + 1:,}" for file, start in list(starts.items())[:8])
         log.info(f"The rows of {path} are counted through its parts: {told}.")
-    for rows, *arrays in pile:
-        part = replace(run, source=str(path)).with_cells(to_array(rows), arrays)
+    for rows, *arrays in queue:
+        part = replace(chunk, source=str(path)).with_cells(to_array(rows), arrays)
         yield part.with_cells(part.rows, [_in_one_type(part, name, kinds[name]) for name in kinds])
 
 
 def _in_one_type(part: Table, name: str, kinds: list[Any]) -> Any:
-    """Whole numbers are stored as floats in a part where they have a gap, and may be text in another."""
+    """Cast a column to the type that all parts share, or to text. Integers with gaps are often floats."""
     values = part.columns[name]
     try:
         schemas = [pa.schema([(name, kind)]) for kind in kinds or [TEXT]]

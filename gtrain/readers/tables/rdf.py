@@ -65,7 +65,7 @@ class _Anonymous:
 
 
 def read_triples(file: Path) -> Iterator[Table]:
-    """An IRI is its bare text; a literal keeps its quotes, so that the two never meet."""
+    """Yield chunks of triples. An IRI is its bare text; a literal keeps its quotes, so they never collide."""
     try:
         import pyoxigraph
     except ImportError:

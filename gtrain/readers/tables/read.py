@@ -1,4 +1,4 @@
-"""The tables of a layout, read into one graph."""
+"""Reads a layout's tables, graph files and matrices into one `RawGraph`."""
 
 import logging
 from pathlib import Path
@@ -26,10 +26,8 @@ from gtrain.readers.tables.readings import Readings
 from gtrain.readers.tables.table import ID
 from gtrain.readers.tables.targets import Targets
 
-_WORK, _WORK_A_BYTE = (
-    200 << 20,
-    32,
-)  # of memory for the run at hand: at most, and for each byte of short files
+_WORK = 200 << 20  # the most memory that reading one chunk takes
+_WORK_A_BYTE = 32  # for each byte of a shorter file
 log = logging.getLogger("gtrain")
 
 
@@ -78,7 +76,7 @@ def _check_room_to_read(layout: Layout) -> None:
 
 
 def opened(layout: Layout, config: DataConfig) -> tuple[Layout, DataConfig]:
-    """Return the layout with tables and matrices in place of such files, and the keys that they settled."""
+    """Replace graph and matrix files in a layout by their content. Also return the keys that this sets."""
     nodes, edges = dict(layout.nodes), list(layout.edges)
     for number, spec in enumerate(edges):
         kind = _format(spec.file)
@@ -128,7 +126,7 @@ def _from_graph(nodes: NodeTable, edges: EdgeTable, kind: str, config: DataConfi
 
 
 def _first_id(nodes: NodeTable, file: Path, count: int, config: DataConfig) -> int:
-    """The file counts its rows from 1, but the labels of a matrix that Python wrote count from 0."""
+    """Return the id of the first row: 1, as the format counts, or 0 if the labels count from there."""
     if nodes.id is not None:
         if nodes.id not in ("0", "1"):
             raise InputError(
@@ -138,7 +136,8 @@ def _first_id(nodes: NodeTable, file: Path, count: int, config: DataConfig) -> i
         return int(nodes.id)
     tables = [source for source in (nodes.labels, nodes.train, nodes.val, nodes.test) if source is not None]
     tables = [source for source in tables if _format(source) != MATRIX_MARKET]
-    numbers, found = Ids.of(None, count + 1), set[int]()
+    numbers = Ids.of(None, count + 1)
+    found = set[int]()
     for source in tables:
         table = read_table(source, Expected("labels", [ID], [numbers], config.header, config.encoding))
         places = numbers.match(table[id_column(table, ID, numbers)].ids())

@@ -34,7 +34,7 @@ class Readings:
         self._own: dict[str, Reading] = {}
 
     def of(self, key: str, renamed_from: str | None = None) -> Reading:
-        """If training had no such key, but just one that starts with `renamed_from`, that one stands in."""
+        """Copy training's reading for `key`, or for the only key that starts with `renamed_from`."""
         near = [name for name in self._trained if renamed_from and name.startswith(renamed_from)]
         trained = self._trained.get(key) or (self._trained[near[0]] if len(near) == 1 else Reading())
         self._own[key] = trained.model_copy(deep=True)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gtrain.errors import InputError
 from gtrain.memory import limit
-from gtrain.memory.arrow import RUN, SpilledBatches, check_reader_room
+from gtrain.memory.arrow import CHUNK_BYTES, SpilledBatches, check_reader_room
 from gtrain.readers.columns.column import TEXT, to_array
 from gtrain.readers.files import open_bytes, open_text, read_json
 from gtrain.readers.tables.table import Table
@@ -36,14 +36,14 @@ def read_json_list(file: Path) -> Table:
 
 
 def read_json_lines(file: Path, encoding: str | None) -> Iterator[Table]:
-    """The last line may bring a new field, or a field's first list, so the runs wait for it on a pile."""
-    pile, fields, kinds = SpilledBatches(), list[list[str]](), dict[str, Any]()
-    for records in _runs_of_lines(file, encoding):
+    """Yield chunks with the same columns. They are queued until the end, as any line may add a field."""
+    queue, fields, kinds = SpilledBatches(), list[list[str]](), dict[str, Any]()
+    for records in _chunks_of_lines(file, encoding):
         part = from_records(records, str(file))
-        pile.add([pa.array(part.rows), *part.columns.values()])
+        queue.add([pa.array(part.rows), *part.columns.values()])
         fields.append(list(part.columns))
         kinds |= {name: values.type for name, values in part.columns.items() if kinds.get(name) != _LISTS}
-    for names, (rows, *arrays) in zip(fields, pile, strict=True):
+    for names, (rows, *arrays) in zip(fields, queue, strict=True):
         found = dict(zip(names, arrays, strict=True))
         columns = {
             name: _as_kind(found.get(name, pa.nulls(len(rows), kind)), kind) for name, kind in kinds.items()
@@ -51,10 +51,10 @@ def read_json_lines(file: Path, encoding: str | None) -> Iterator[Table]:
         yield Table(str(file), columns, to_array(rows))
 
 
-def _runs_of_lines(file: Path, encoding: str | None) -> Iterator[dict[int, Any]]:
+def _chunks_of_lines(file: Path, encoding: str | None) -> Iterator[dict[int, Any]]:
     decoder, row = json.JSONDecoder(**_AS_TYPED), 0
     with open_text(file, encoding) as stream:
-        while lines := stream.readlines(RUN):
+        while lines := stream.readlines(CHUNK_BYTES):
             records = {}
             for line in lines:
                 row += 1
@@ -97,7 +97,7 @@ def from_objects(values: Sequence[Any]) -> Any:
 
 
 def _texts(items: Any) -> list[str | None]:
-    """A matrix, or any list of lists, is read row by row."""
+    """Return a list's items as text, flattening nested lists row by row."""
     if len(items) and all(isinstance(item, list) or getattr(item, "ndim", 0) for item in items):
         return [text for item in items for text in _texts(item)]
     return [as_text(item) for item in items]

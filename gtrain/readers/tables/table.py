@@ -1,4 +1,4 @@
-"""A user's table, or a run of its rows, whatever it was read from."""
+"""A user's table, or a chunk of its rows, whatever it was read from."""
 
 import logging
 from collections import Counter
@@ -48,6 +48,8 @@ WEIGHT = ("weight", "edge_weight")
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """A user's table, or a chunk of its rows, as Arrow columns."""
+
     source: str
     columns: dict[str, Any]  # Arrow arrays
     rows: Array  # each row's number in the source
@@ -78,11 +80,11 @@ class Table:
 
     @classmethod
     def joined(cls, parts: Iterable["Table"]) -> "Table":
-        """Take at least one part."""
-        joiner = ColumnBuilder()
+        """Concatenate one or more chunks."""
+        builder = ColumnBuilder()
         for part in parts:
-            joiner.add([pa.array(part.rows), *part.columns.values()])
-        rows, *arrays = joiner.columns()
+            builder.add([pa.array(part.rows), *part.columns.values()])
+        rows, *arrays = builder.columns()
         return part.with_cells(to_array(rows), arrays)
 
     def __len__(self) -> int:
@@ -94,8 +96,8 @@ class Table:
     def keep(self, mask: Array) -> "Table":
         return self.with_cells(self.rows[mask], [values.filter(mask) for values in self.columns.values()])
 
-    def cut(self, run: slice) -> "Table":
-        return self.with_cells(self.rows[run], [values[run] for values in self.columns.values()])
+    def cut(self, chunk: slice) -> "Table":
+        return self.with_cells(self.rows[chunk], [values[chunk] for values in self.columns.values()])
 
     def take(self, cells: Array) -> "Table":
         """Return these rows, and an empty one for each -1."""
@@ -127,7 +129,7 @@ class Table:
         return [str(values[int(row)].as_py() or "") for values in self.columns.values()]
 
     def first_names(self) -> list[str]:
-        """Return enough of the header to know it again."""
+        """Return the first column names, by which this header is recognised in later data."""
         return list(islice(self.columns, _KNOWN_BY)) if self.has_header else []
 
     def describe(self) -> str:
@@ -146,7 +148,9 @@ def check_columns(count: int, source: object) -> None:
 
 def _unique(names: list[str]) -> tuple[list[str], dict[str, str]]:
     """Number a name that comes again as pandas does: x, x.1, x.2."""
-    taken, counts, twins = set(names), Counter[str](), {}
+    taken = set(names)
+    counts = Counter[str]()
+    twins = {}
     for place, name in enumerate(names):
         counts[name] += 1
         if counts[name] > 1:
@@ -157,7 +161,7 @@ def _unique(names: list[str]) -> tuple[list[str], dict[str, str]]:
 
 
 def _without_header(table: Table, titles: list[str]) -> Table:
-    """Where exports were joined, the header comes again."""
+    """Drop the rows that repeat the header, as concatenated exports have."""
     last = list(table.columns.values())[max(place for place, title in enumerate(titles) if title)]
     if last.type != TEXT:
         return table
@@ -188,7 +192,7 @@ def _without_header(table: Table, titles: list[str]) -> Table:
 
 
 def check_room(rows: int, what: str) -> None:
-    """Cells may go to disk, but the numbers that are worked out for each row do not."""
+    """Refuse too many rows: cells can spill to disk, but the arrays computed for each row cannot."""
     check_reader_room(_WORK_A_ROW * rows + min(_WORK_A_ROW * rows, limit.WORK), what)
 
 

@@ -41,6 +41,8 @@ _MARKS |= dict.fromkeys(("false", "0", "0.0", "no", "n", "f"), _NO_SPLIT)
 
 
 class Targets:
+    """Gathers the labels and the split of the target type from all their sources."""
+
     def __init__(self, reader: TypeReader, triples: Sequence[tuple[Column, Column]]) -> None:
         self.reader, self.spec, self.config = reader, reader.spec, reader.config
         self._labelled: list[Labelled] = []
@@ -240,19 +242,19 @@ def _literal_values(terms: Any) -> Any:
 
 
 def _database_label(table: Table) -> str | None:
-    """Neo4j's and Neptune's own labels are the classes, unless all nodes have the same."""
+    """Return Neo4j's or Neptune's `:label` column, unless all nodes have the same label."""
     name = table.find(":label")
     return name if name and len(distinct(table[name].text())[0]) > 1 else None
 
 
 def _with_lists(column: Column) -> Column:
-    """Neo4j and Neptune put a semicolon between a node's labels."""
+    """Split a Neo4j or Neptune column at the semicolons between a node's labels."""
     title = title_of(column.name)
     if column.values.type != TEXT or not (title.is_array or title.role == ":label"):
         return column
     if not pc.any(pc.match_substring(column.values, ";")).as_py():
         return column
-    return replace(column, values=changed(column.values, lambda run: tidy(pc.split_pattern(run, ";"))))
+    return replace(column, values=changed(column.values, lambda chunk: tidy(pc.split_pattern(chunk, ";"))))
 
 
 def _likely_label(names: list[str]) -> str | None:
