@@ -109,7 +109,9 @@ def _saved_keys(schema: Schema, data: Any, options: Mapping[str, Any]) -> dict[s
         name = Path(name).name if Path(name).is_absolute() else name
         file = (path if path.is_dir() else path.parent) / name
         is_there = split_sheet(file)[0].is_file() or bool(parts.files_of(file))
-        is_apart = key not in ("nodes", "edges") or (key == "nodes" and _is_only_edges(path))
+        is_apart = key not in ("nodes", "edges")
+        if key == "nodes":  # a pattern or a matrix needs the node table beside it
+            is_apart = not path.exists() or format_of(path) == MATRIX_MARKET
         if _is_zipped(path, name) or (is_there and (path.is_dir() or is_apart)):
             keys[key] = name
     return keys
@@ -121,11 +123,6 @@ def _is_zipped(path: Path, name: str) -> bool:
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return any(Path(member).match(name) for member in archive.namelist())
     return False
-
-
-def _is_only_edges(path: Path) -> bool:
-    """Tell whether the path is a pattern or a matrix, which needs the node table beside it."""
-    return not path.exists() or format_of(path) == MATRIX_MARKET
 
 
 def _has_sheet(path: Path, sheet: str) -> bool:

@@ -1,11 +1,9 @@
 """Turns what a reader found into a graph to train on: the split, the encoders, and the memory for them."""
 
 import logging
-from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -54,23 +52,19 @@ def _with_splits(raw: RawGraph, config: DataConfig) -> RawGraph:
     if len(classes) == 1 and labels.ndim == 1:
         raise InputError(f"The labels have only one class, {classes[0]!r}. Label some nodes of another.")
     given = {} if config.resplit else raw.splits
+    unused = ["test_share"]  # keys that a given split leaves without effect
+    if "val" in given:
+        unused += ["val_share"] if config.train_fraction < 1 else ["val_share", "split_seed"]
     if raw.times is not None:
         given = split_by_time(raw.times, labels, config.split_plan())
     elif not given and classes:
         log.info(f"The split is drawn at random within each class, with data.split_seed={config.split_seed}.")
-    elif idle := _idle_keys(given, config):
+    elif idle := [key for key in unused if key in config.changed()]:
         log.warning(
             f"data.{idle[0]} changes nothing, as the data has a split. data.resplit=true draws another."
         )
     splits = make_splits(given, labels, config.split_plan())
     return replace(raw, labels=labels, classes=classes, splits=splits)
-
-
-def _idle_keys(given: Mapping[str, Any], config: DataConfig) -> list[str]:
-    keys = ["test_share"]
-    if "val" in given:
-        keys += ["val_share"] if config.train_fraction < 1 else ["val_share", "split_seed"]
-    return [key for key in keys if key in config.changed()]
 
 
 def extracted(raw: RawGraph, config: DataConfig) -> RawGraph:

@@ -20,6 +20,7 @@ from gtrain.readers.config import DataConfig
 log = logging.getLogger("gtrain")
 
 Store = dict[str, Any]
+_INDEX_NAMES = {name for name, key in attributes.SPLIT_NAMES.items() if key.endswith("_idx")}
 _OF_A_BATCH = ("batch", "ptr")
 
 
@@ -33,7 +34,7 @@ def matches(data: Any) -> bool:
 
 
 def read(data: Any, config: DataConfig) -> RawGraph:
-    if hasattr(data, "to_data_list") and set(data.keys()) & _index_names():
+    if hasattr(data, "to_data_list") and set(data.keys()) & _INDEX_NAMES:
         data = data.to_data_list()  # PyG's batching does not offset such indices
     graphs = [data] if hasattr(data, "edge_stores") else list(data)
     if len({hasattr(graph, "node_types") for graph in graphs}) != 1:
@@ -47,10 +48,6 @@ def read(data: Any, config: DataConfig) -> RawGraph:
         counts = [graph.num_nodes or 0 for graph in graphs]
         stores = [_joined(stores, counts, (counts, counts), config)]
     return attributes.read(Attributes.of("the PyG graph", stores[0]), config)
-
-
-def _index_names() -> set[str]:
-    return {name for name, key in attributes.SPLIT_NAMES.items() if key.endswith("_idx")}
 
 
 def _store(store: Any) -> Store:

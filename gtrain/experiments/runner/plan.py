@@ -76,16 +76,12 @@ def read_experiment(file: Path, *, out: Path | None = None, data: Path | None = 
         for number, entry in enumerate(entries, 1):
             with prefixed(f"[[cells]] number {number}" if entry else ""):
                 cells += planner.cells(Block.read(entry).below(top), top.settings)
-        _check_distinct(cells)
+        seen = set()
+        for cell in cells:
+            if cell.title in seen:
+                raise InputError(f"Two cells are called {cell.title!r}. Remove one, or give it a `name`.")
+            seen.add(cell.title)
     return Experiment(top.name or file.stem, out, cells)
-
-
-def _check_distinct(cells: list[Cell]) -> None:
-    seen = set()
-    for cell in cells:
-        if cell.title in seen:
-            raise InputError(f"Two cells are called {cell.title!r}. Remove one, or give it a `name`.")
-        seen.add(cell.title)
 
 
 class _Planner:
@@ -123,7 +119,9 @@ class _Planner:
         if not (shown := dataset or config.dataset or config.data.edges):
             raise InputError('There is no dataset. Give one, as in datasets = ["cora"].')
         name = dataset or config.dataset
-        source = self._source(name) if name else None
+        source = None
+        if name:
+            source = check_source(locate(name, self.data), self.data, _FIND_DATA, downloads=self._downloads)
         changed = merge(settings, recipe.settings) != settings or settings.keys() - recipe.settings.keys()
         metric = block.metric or recipe.metric
         return Cell(
@@ -136,9 +134,6 @@ class _Planner:
             recipe.note
             + (" The experiment changes the recipe's settings." if recipe.name and changed else ""),
         )
-
-    def _source(self, name: str) -> str:
-        return check_source(locate(name, self.data), self.data, _FIND_DATA, downloads=self._downloads)
 
     def _jobs(self, block: Block, stem: str, source: str | None, settings: dict[str, Any]) -> list[Job]:
         files = located_files(settings, source, self.data)

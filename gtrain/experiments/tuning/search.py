@@ -49,7 +49,8 @@ class Search:
 
     def run(self, minutes: float, most_trials: float) -> None:
         """Both limits are of the whole search, its earlier parts included."""
-        self._drop_broken()
+        for trial in self.study.get_trials(states=[TrialState.RUNNING]):  # left by a killed search
+            self.study.tell(trial.number, state=TrialState.FAIL)
         spent = sum(trial.user_attrs.get("seconds", 0.0) for trial in self.study.trials)
         deadline, failures = time.monotonic() + 60 * minutes - spent, 0
         while not self.trials or (len(self.trials) < most_trials and time.monotonic() < deadline):
@@ -66,10 +67,6 @@ class Search:
         """The trials that ran to an end of their own, which may be an error."""
         every = self.study.get_trials(deepcopy=False)
         return [trial for trial in every if trial.state in _ENDED or "error" in trial.user_attrs]
-
-    def _drop_broken(self) -> None:
-        for trial in self.study.get_trials(states=[TrialState.RUNNING]):
-            self.study.tell(trial.number, state=TrialState.FAIL)
 
     def _try(self, deadline: float) -> FrozenTrial:
         before = self.trials

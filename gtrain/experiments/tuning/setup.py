@@ -96,14 +96,13 @@ def check_space(space: Space, fixed: Mapping[str, Any]) -> None:
                 f"{key}={values!r} is no space. Give choices such as [1, 2], or {{low = 1, high = 4}}."
             )
         try:
-            for value in values if isinstance(values, list) else _ends(Range(**values)):
+            if isinstance(values, dict):
+                ends = Range(**values)
+                values = [ends.low, ends.high]
+            for value in values:
                 check_settings(merge(fixed, {key: value}))
         except InputError as error:
             raise InputError(f"In the space of {key}: {error}") from None
-
-
-def _ends(ends: Range) -> tuple[float, float]:
-    return ends.low, ends.high
 
 
 def suggest(trial: "Trial", space: Space) -> dict[str, Any]:

@@ -64,8 +64,10 @@ def to_features(value: Any, what: str, precision: Precision | None = None) -> Ro
     if isinstance(value, Rows):  # checked already
         if not isinstance(value.table, torch.Tensor) or (value.index is None and precision is None):
             return value
-        index = None if value.index is None else np.asarray(value.index)
-        return Rows(_in_precision(_gathered(value.table, index), precision, what))
+        table = value.table
+        if value.index is not None:
+            table = torch.from_numpy(taken(raw(table), np.asarray(value.index))).view(table.dtype)
+        return Rows(_in_precision(table, precision, what))
     if (matrix := to_scipy(value)) is not None:
         check_width(matrix.shape[-1], what)
         return Rows(_checked_sparse(matrix.tocsr(), what))
@@ -113,10 +115,6 @@ def _to_matrix(value: Any, what: str) -> Array | torch.Tensor:
     if dense.ndim not in (1, 2):
         raise InputError(f"{what} must have one row a node, not the shape {tuple(dense.shape)}.")
     return dense[:, None] if dense.ndim == 1 else dense
-
-
-def _gathered(table: torch.Tensor, index: Array | None) -> torch.Tensor:
-    return table if index is None else torch.from_numpy(taken(raw(table), index)).view(table.dtype)
 
 
 def _in_precision(dense: Array | torch.Tensor, precision: Precision | None, what: str) -> torch.Tensor:

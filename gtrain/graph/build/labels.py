@@ -28,7 +28,12 @@ def read_labels(value: Any, names: Sequence[str] | None, count: int) -> tuple[Ar
         return filled(spill.zeros(count, np.int64), [np.broadcast_to(-1, count)]), tuple(names or ())
     matrix = to_scipy(value)
     check_classes(0 if matrix is None else matrix.shape[-1])
-    array = to_numpy(value, "The labels") if matrix is None else _to_dense(matrix.tocsr())
+    if matrix is None:
+        array = to_numpy(value, "The labels")
+    else:
+        csr = matrix.tocsr()
+        array = spill.zeros(csr.shape, csr.dtype)
+        filled(array, (csr[part].toarray() for part in pieces_of(array)))
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim not in (1, 2) or len(array) != count:
@@ -38,11 +43,6 @@ def read_labels(value: Any, names: Sequence[str] | None, count: int) -> tuple[Ar
     if array.dtype.kind not in "biuf":
         return _from_text(array)
     return _from_numbers(array, names)
-
-
-def _to_dense(csr: Any) -> Array:
-    dense = spill.zeros(csr.shape, csr.dtype)
-    return filled(dense, (csr[part].toarray() for part in pieces_of(dense)))
 
 
 def _from_numbers(array: Array, names: Sequence[str] | None) -> tuple[Array, tuple[str, ...]]:

@@ -100,18 +100,16 @@ def read_marked(
     `units` holds the unit of earlier cells, if any, and is updated with that of these.
     `trained` is the mark of the training data. It holds unless `decimal` is given.
     """
-    numbers = _plain(column, decimal or trained)
+    mark = decimal or trained
+    may_have_commas = mark == "comma" or (mark is None and column.separator == ";")
+    numbers = None if may_have_commas and column.values.type == TEXT else plain_numbers(column.values)
     if numbers is None:
         numbers, decimal = _written(column, decimal, trained, units, hint)
-    elif decimal is None and _has_point(column.values):
-        decimal = "point"
+    elif decimal is None and column.values.type == TEXT:
+        decimal = "point" if pc.any(pc.match_substring(column.values, ".")).as_py() else None
     if len(bad := np.flatnonzero(np.abs(numbers) > np.finfo(np.float32).max)):
         raise column.fail(bad[0], "is infinite, or too large. Correct it, or leave the cell empty.")
     return numbers, decimal
-
-
-def _has_point(values: pa.Array) -> bool:
-    return pa.types.is_large_string(values.type) and bool(pc.any(pc.match_substring(values, ".")).as_py())
 
 
 def _as_floats(values: pa.Array) -> Array:
@@ -122,13 +120,6 @@ def _as_floats(values: pa.Array) -> Array:
     for chunk in chunks(values):
         numbers[chunk] = to_array(values[chunk].cast(pa.float64(), safe=False))
     return numbers
-
-
-def _plain(column: Column, decimal: str | None) -> Array | None:
-    is_text = pa.types.is_large_string(column.values.type)
-    if is_text and (decimal == "comma" or (decimal is None and column.separator == ";")):
-        return None
-    return plain_numbers(column.values)
 
 
 def _written(

@@ -57,7 +57,9 @@ def find_head(records: list[Record], source: str, expected: Expected, *, row_nam
     body = [row for n, row in rows.items() if n >= start]
     at = None if expected.header is False else _header_row(rows, start, source, expected)
     if at is None:
-        width = max(Counter(map(_length, body)), default=1) if _even(body) else _usual(body)
+        lengths = Counter(map(_length, body))
+        is_even = len(set(map(len, body))) <= 1
+        width = max(lengths, default=1) if is_even else lengths.most_common(1)[0][0]
         return Head([str(number + 1) for number in range(width)], start, False)
     if at > start:
         log.info(f"{source}: the header is row {at + 1}, and what stands above it is skipped.")
@@ -71,14 +73,6 @@ def find_head(records: list[Record], source: str, expected: Expected, *, row_nam
 
 def _length(row: Record) -> int:
     return next((length for length in range(len(row), 0, -1) if row[length - 1]), 0)
-
-
-def _even(rows: list[Record]) -> bool:
-    return len(set(map(len, rows))) <= 1
-
-
-def _usual(rows: list[Record]) -> int:
-    return Counter(map(_length, rows)).most_common(1)[0][0]
 
 
 def _header_row(rows: dict[int, Record], start: int, source: str, expected: Expected) -> int | None:

@@ -134,7 +134,7 @@ def _id_column(table: Table, given: str | None, usual: list[str]) -> str:
     counts = _ROW_NAME.fullmatch(title := in_words(first.name))
     if (
         (counts or not _ID_NAME.search(title))
-        and (named := [column.name for column in others if _is_called_id(column)])
+        and (named := [c.name for c in others if _ID_NAME.search(in_words(c.name)) and is_unique(c)])
         and _counts_rows(first)
     ):
         # Edges would find their ends among row numbers just as well, and join the wrong nodes.
@@ -151,10 +151,6 @@ def _id_column(table: Table, given: str | None, usual: list[str]) -> str:
         )
     log.info(f"{table.source}: its first column, {first.name!r}, is taken as the ids. --id names another.")
     return first.name
-
-
-def _is_called_id(column: Column) -> bool:
-    return bool(_ID_NAME.search(in_words(column.name))) and is_unique(column)
 
 
 def _without_total(table: Table, key: str) -> Table:

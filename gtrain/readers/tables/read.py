@@ -33,7 +33,9 @@ log = logging.getLogger("gtrain")
 
 def read_layout(layout: Layout, config: DataConfig) -> RawGraph:
     check_split_index(config.split_index, 1)
-    _check_room_to_read(layout)
+    given = [source for spec in (*layout.nodes.values(), *layout.edges) for _, source in spec]
+    size = sum(source.stat().st_size for source in given if isinstance(source, Path) and source.is_file())
+    check_reader_room(min(_WORK, _WORK_A_BYTE * size), "Reading these tables")
     readings = Readings(config.readings if isinstance(config, ForPrediction) else None)
     keys = {name: "target" if name == layout.target else f"type {name}" for name in layout.nodes}
     types = {
@@ -67,12 +69,6 @@ def read_layout(layout: Layout, config: DataConfig) -> RawGraph:
         warn_of_leaks(raw)
     only_triples = list(types) == [PLAIN_TYPE] and nodes[0].features is None
     return with_types(raw, config) if only_triples and has_relations else raw
-
-
-def _check_room_to_read(layout: Layout) -> None:
-    given = [source for spec in (*layout.nodes.values(), *layout.edges) for _, source in spec]
-    size = sum(source.stat().st_size for source in given if isinstance(source, Path) and source.is_file())
-    check_reader_room(min(_WORK, _WORK_A_BYTE * size), "Reading these tables")
 
 
 def opened(layout: Layout, config: DataConfig) -> tuple[Layout, DataConfig]:
