@@ -8,6 +8,7 @@ import numpy as np
 from gtrain.errors import InputError
 from gtrain.graph.build.arrays import to_numpy, to_scipy
 from gtrain.graph.build.raw import Edges, Nodes, RawGraph
+from gtrain.graph.build.splits import mask_or_numbers
 from gtrain.memory import spill
 from gtrain.memory.chunks import distinct, first_where, pieces_of, rows_of_entries
 
@@ -114,7 +115,7 @@ def read_splits(arrays: Mapping[str, Any], index: int = 0) -> dict[str, Any]:
             nodes = to_numpy(arrays[key], key)
             if split in splits:
                 raise InputError(f"The {split} split is given twice. Keep either {key} or the other one.")
-            splits[split] = nodes.astype(bool) if key.endswith("_mask") else nodes
+            splits[split] = nodes.astype(bool) if key.endswith("_mask") else mask_or_numbers(nodes)
     # PyG has a column for each split, and the npz files a row. A single mask serves every split.
     several = {
         split: min(masks, masks.T, key=len)

@@ -9,9 +9,10 @@ import numpy as np
 
 from gtrain.arrays import Array
 from gtrain.errors import InputError, unknown
+from gtrain.graph.build.arrays import to_numpy
 from gtrain.graph.graph import select_nodes
 from gtrain.memory import spill
-from gtrain.memory.chunks import computed, filled, pieces_of
+from gtrain.memory.chunks import computed, filled, first_where, pieces_of
 
 SPLITS = ("train", "val", "test")
 
@@ -50,6 +51,12 @@ def is_labelled(labels: Array) -> Array:
     return (labels if labels.ndim == 1 else labels[:, 0]) >= 0
 
 
+def mask_or_numbers(nodes: Array) -> Array:
+    """Return a split array of 0 and 1 as a mask. As node numbers, three of those would repeat a node."""
+    marks = nodes.dtype.kind in "iuf" and nodes.size > 2
+    return nodes == 1 if marks and not first_where(nodes, lambda some: (some != 0) & (some != 1)) else nodes
+
+
 def _numbers(mask: Array) -> Array:
     blocks = (part.start + np.flatnonzero(mask[part]) for part in pieces_of(mask))
     return filled(spill.zeros(int(np.count_nonzero(mask)), np.int32), blocks)
@@ -61,7 +68,8 @@ def _masks(given: Mapping[str, Any], count: int) -> dict[str, Array]:
             raise unknown("split", name, SPLITS)
     masks = {name: np.zeros(count, bool) for name in given}
     for name, mask in masks.items():
-        mask[select_nodes(given[name], count, f"The {name} split")] = True
+        what = f"The {name} split"
+        mask[select_nodes(mask_or_numbers(to_numpy(given[name], what)), count, what)] = True
     for first, second in combinations(masks, 2):
         if (both := masks[first] & masks[second]).any():
             raise InputError(
