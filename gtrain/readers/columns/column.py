@@ -20,7 +20,10 @@ from gtrain.memory.arrow import bytes_of, changed, chunks, is_one_chunk, offsets
 TEXT = pa.large_string()
 _EXACT_FLOATS = 2**53
 _SPACING = re.compile(r"[\s_-]+")
-_NUMERAL = re.compile(r"[+-]?\d{1,40}([.,]\d{1,40})?([eE][+-]\d\d)?", re.ASCII)
+_NUMERAL = re.compile(r"[+-]?\d{1,40}([.,]\d{1,40})?([eE][+-]?\d\d?)?", re.ASCII)
+_TYPESET = str.maketrans(
+    "\u2018\u2019\u02bc\u201c\u201d\u2010\u2013\u2014\u2212", "'''\"\"----"
+)  # quotes and dashes
 _EXACTLY = Context(prec=80)
 _THOUSANDS = re.compile(r"(?<=\d)[.,' ](?=\d{3}\b)")
 _ROLES = "id|label|start_id|end_id|type|ignore"
@@ -130,9 +133,9 @@ def loose(name: str) -> str:
 
 def spelling_key(name: str) -> str:
     """Return what the spellings of one class share: `Spam` and `spam`, or `1`, `01` and `1.0`."""
-    if _NUMERAL.fullmatch(plain := _visible(name).strip()):
+    if _NUMERAL.fullmatch(plain := _visible(name).strip().translate(_TYPESET)):
         return str(Decimal(plain.replace(",", ".")).normalize(_EXACTLY))
-    return loose(name)
+    return loose(plain)
 
 
 def _visible(name: str) -> str:

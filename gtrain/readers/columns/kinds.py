@@ -25,7 +25,8 @@ _LIST_NAME = re.compile(r"(^|_)(ids|indices|indexes|tags|items|codes|keys|tokens
 _DATE_NAME = re.compile(r"date|datum|(^|_)(time|timestamp|day|dob|born|since|at|on|start|end|when)$|..ed$")
 _CODE_NAME = re.compile(r"(^|_)(zip(_?code)?|post(al)?_?code|(tele)?phone|tel|fax)(_(no|nr|number))?\.?$")
 _CODE = re.compile(r"(?=.*\d)[\w+(][\w ()/.-]{3,}")
-_SEVERAL = re.compile(r"\d.*[\s,;|].*\d|[\[({].*\d|(true|false)\W.*(true|false)", re.DOTALL | re.I)
+_SEVERAL = re.compile(r"(?is)(\d|\bn/?a\b).*[\s,;|].*(\d|\bn/?a\b)|[\[({].*\d|(true|false)\W.*(true|false)")
+_INTERVAL = re.compile(r"\([^][(),]+,[^][(),]+\]|\[[^][(),]+,[^][(),]+\)")  # a bin, such as (0, 10]
 _SAMPLE = 1000  # different values that are parsed to judge a column
 _RECENT = 32_874, 49_310  # 1990 to 2035, as a spreadsheet counts days
 _ENOUGH = 20  # cells, below which distinct values say nothing
@@ -61,7 +62,9 @@ def infer_kind(column: Column) -> str:
         return IDENTIFIER if unique else "category"
     if not title.is_array and (kind := _number_kind(column, sample, unique)):
         return kind
-    if _share(sample, _SEVERAL.search) > 0.5:
+    if any(map(vectors.SPARSE.match, sample)):
+        return "vector"
+    if _share(sample, _SEVERAL.search) > 0.5 and not any(map(_INTERVAL.fullmatch, sample)):
         cells = replace(column, values=pa.array(sample, TEXT), rows=column.rows[: len(sample)])
         kind = _vector_kind(cells, name)
         if kind == "vector" or (kind and tokens.separator_of(column) != " "):
@@ -167,9 +170,15 @@ def _has_items(column: Column, separator: str, different: int) -> bool:
 
 def _vector_kind(sample: Column, name: str) -> str | None:
     """Return "vector" or "list" for cells of numbers, and else None."""
-    if (kind := vectors.judge(sample)) != "either":
+    if (kind := vectors.judge(sample)) not in ("either", "uneven"):
         return kind
     if _LIST_NAME.search(name) or tokens.separator_of(sample) == "|":
+        return "list"
+    if kind == "uneven":
+        log.warning(
+            f"{sample.source}: {sample.name!r} has uneven counts of numbers, so each is read as a name. "
+            f"If that is meant, set {sample.set_kind('list')}; if not, give each row as many."
+        )
         return "list"
     log.warning(
         f"{sample.source}: {sample.name!r} is read as vectors. If its numbers are ids or indices, "

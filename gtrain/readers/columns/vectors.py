@@ -11,11 +11,20 @@ from gtrain.readers.columns import tokens
 from gtrain.readers.columns.column import TEXT, Column, tidy, to_array
 from gtrain.readers.columns.numbers import GAPS
 
-# What numpy, torch and JSON print around the numbers.
-_WRAPPING = (
-    r",\s*(dtype|device|grad_fn|requires_grad|shape)=(\([^)]*\)|[^,)]*)|[A-Za-z][\w.]*\(|[\[\]{}()'\"]"
+# What other programs print, and what it becomes.
+_REWRITES = {
+    r"[\w.+-]*(\.\.\.|…)$": "...",  # pandas cuts a cell anywhere
+    r"^<\[|\]>$|^((Float|U?Int)\d+|Any|Real|Bool|Union\{.*\}|ARRAY)\[": "",  # Gephi, Julia and SQL
+    r",\s*(dtype|device|grad_fn|requires_grad|shape)=(\([^)]*\)|[^,)]*)|[A-Za-z][\w.]*\(|[\[\]{}()'\"]": "",
+    r"(\.\d+)f(-?\d)": r"\1e\2",  # Julia's 1.0f-5
+    r"missing|NA_real_": "NA",
+}
+_NUMBER = (
+    r"(?i)^([+-]?((0|[1-9]\d*)([.,]\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf|nan?|#?n/a|<na>|null|none|\.\.\.|…)$"
 )
-_NUMBER = r"(?i)^([+-]?((0|[1-9]\d*)([.,]\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf|nan|null|none|\.\.\.|…)$"
+# Spark's size, indices and values.
+SPARSE = re.compile(r"^\((\d{1,10}), ?\[([\d, ]*)\], ?\[([^\]]*)\]\)$|^SparseVector\((\d{1,10}), \{(.*)\}\)$")
+_WIDEST_SPARSE = 5000
 _SPACED_COMMAS = re.compile(r"\d,\d+\s+-?\d")  # 0,1 0,2
 _FLAGS = pa.array(["false", "true", "False", "True", "FALSE", "TRUE", "np.False_", "np.True_"], TEXT)
 _MOSTLY = 0.9
@@ -47,12 +56,33 @@ def _items(column: Column, separator: str) -> tokens.Tokens:
             found = tokens.Tokens(inner.texts, found.cells[inner.cells])
         return tokens.Tokens(tidy(found.texts), found.cells)
     texts = column.text()
+    if pc.any(pc.match_substring_regex(texts, SPARSE.pattern)).as_py():
+        texts = pa.array([_dense(column, cell, text) for cell, text in enumerate(texts.to_pylist())], TEXT)
     texts = pc.if_else(pc.is_in(pc.utf8_lower(texts), GAPS), pa.scalar(None, TEXT), texts)
-    texts = pc.replace_substring_regex(texts, _WRAPPING, "")
+    for pattern, replacement in _REWRITES.items():
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
     if separator in "|;":
         return tokens.flat(pc.split_pattern(texts, separator)).filled()
     texts = pc.replace_substring(texts, "," if separator == "," else ", ", " ")
     return tokens.flat(pc.utf8_split_whitespace(texts)).filled()
+
+
+def _dense(column: Column, cell: int, text: str | None) -> str | None:
+    """Write out a sparse vector with its zeros. Leave any other cell alone."""
+    if not (found := SPARSE.match(text or "")):
+        return text
+    size, words = int(found[1] or found[4]), re.findall(r"[^\s,:]+", found[5] or "")
+    places, values = words[::2], words[1::2]
+    if found[1]:
+        places, values = (part.replace(",", " ").split() for part in found.group(2, 3))
+    if size > _WIDEST_SPARSE:
+        raise column.fail(
+            cell, f"has over {_WIDEST_SPARSE:,} numbers. Use Parquet, or set {column.set_kind('list')}."
+        )
+    row = dict.fromkeys(map(str, range(size)), "0") | dict(zip(places, values, strict=False))
+    if len(row) > size or len(places) != len(values):
+        raise column.fail(cell, "is a sparse vector whose size, indices and values disagree. Correct it.")
+    return ", ".join(row.values())
 
 
 def usual_length(lengths: Array) -> int:
@@ -84,13 +114,18 @@ def judge(sample: Column) -> str | None:
 def shape_of(lengths: Array, numbers: Array) -> str:
     """Tell vectors from lists of indices: "vector", "list", or "either" where the values cannot tell.
 
-    Vectors of which a few are too short are still vectors, so that those rows are refused.
+    Vectors of which some are too short are still vectors, so that those rows are refused. Fractions of
+    uneven count that often recur may be codes or sizes, and are "uneven".
     """
     if not (length := usual_length(lengths)):
         return "list"
     even = np.mean(lengths[lengths > 0] == length)
     if ((numbers < 0) | (numbers != np.floor(numbers))).any():
-        return "vector" if even == 1 or (even > 0.5 and length > 1) else "list"
+        if even == 1 or (even > 0.5 and length > 1):
+            return "vector"
+        if not len(fractions := numbers[numbers > np.floor(numbers)]):
+            return "list"
+        return "vector" if len(np.unique(fractions)) > len(numbers) / 2 else "uneven"
     rows = numbers[np.repeat(lengths == length, lengths)].reshape(-1, length)
     repeating = np.mean((np.diff(np.sort(rows)) == 0).any(axis=1))
     if repeating > 0.5 and even > 0.5:

@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import shlex
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -20,7 +20,7 @@ from gtrain.graph.build.labels import check_classes
 from gtrain.graph.ids import Ids, IndexedIds
 from gtrain.memory.arrow import chunks, even_chunks, joined
 from gtrain.memory.spill import SpillArena
-from gtrain.readers.columns import tokens
+from gtrain.readers.columns import tokens, vectors
 from gtrain.readers.columns.column import (
     TEXT,
     Column,
@@ -32,7 +32,7 @@ from gtrain.readers.columns.column import (
     spelling_key,
     to_array,
 )
-from gtrain.readers.columns.numbers import is_missing
+from gtrain.readers.columns.numbers import GAPS, is_missing, is_number
 from gtrain.readers.config import DataConfig, ForPrediction
 from gtrain.readers.tables.readings import LabelForm, Reading
 from gtrain.readers.tables.table import Table
@@ -43,6 +43,11 @@ MOST_LABEL_CELLS = 4_000_000_000
 _THOUSAND = re.compile(r"-?[1-9]\d{0,2}[.,]000", re.ASCII)  # or else a whole number with three decimals
 _WHOLE = re.compile(rf"(?!{_THOUSAND.pattern}$)(-?\d{{1,18}})(?:[.,]0+)?", re.ASCII)
 _NUMBER = re.compile(r"-?\d+([.,]\d+)*", re.ASCII)
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,' ])\d{3}(\1\d{3})*", re.ASCII)
+_MARK = r"([01](\.0*)?|True|False|true|false|TRUE|FALSE)"
+# Without brackets it takes three marks, as `1,0` may be a number and `0|1` a name.
+_MARKS = re.compile(rf"^(\w*[\[({{]+\s*{_MARK}([\s,;|]+{_MARK})+\s*[\])}}]+|{_MARK}([\s,;|]+{_MARK}){{2,}})$")
+_QUOTED = re.compile(r"""\B'[^']*'\B|\B"[^"]*"\B""")
 _LEFT_OUT = -2  # marks a node as labelled, though its class is dropped
 _NOT_KNOWN = ("-1", "unknown", "unlabelled", "unlabeled")
 _ENOUGH = 8, 50  # labelled nodes from which all, or most, being distinct suggests an id
@@ -113,6 +118,8 @@ def to_labels(
 
 def _from_marks(column: Column, config: DataConfig) -> Column:
     """Lists of 0 and 1 of one length mark classes by their place: `[0, 1, 0]` is the class 1."""
+    if column.values.type == TEXT:
+        column = _written_marks(column, config)
     if not column.is_list:
         return column
     lengths = pc.unique(pc.list_value_length(column.values).drop_null()).to_pylist()
@@ -129,6 +136,30 @@ def _from_marks(column: Column, config: DataConfig) -> Column:
         return replace(column, values=pa.array(ticks.argmax(axis=1), mask=counts == 0))
     starts, empty = np.append(0, np.cumsum(counts)), pa.array(~column.filled)
     return replace(column, values=pa.LargeListArray.from_arrays(starts, np.nonzero(ticks)[1], mask=empty))
+
+
+def _written_marks(column: Column, config: DataConfig) -> Column:
+    """Return text such as `[0. 1. 0.]` as lists, unless a model was trained with such texts as classes."""
+    trained = config.trained_classes if isinstance(config, ForPrediction) else ()
+    texts = column.values
+    if any(map(_MARKS.match, trained)) or not pc.any(pc.match_substring_regex(texts, _MARKS.pattern)).as_py():
+        return column
+    gaps = pc.or_(
+        pc.is_in(pc.utf8_lower(texts), GAPS), pc.is_in(texts, pa.array(config.unlabelled or [], TEXT))
+    )
+    known = replace(column, values=pc.if_else(gaps, None, texts))
+    if not pc.all(pc.match_substring_regex(known.values, _MARKS.pattern)).as_py():
+        return column
+    lists = pc.split_pattern_regex(
+        pc.replace_substring_regex(known.values, r"^\w*[\[({]+\s*|\W+$", ""), r"[\s,;|]+"
+    )
+    lengths = to_array(pc.list_value_length(lists).fill_null(0))
+    length = vectors.usual_length(lengths)
+    if len(bad := np.flatnonzero((lengths != length) & (lengths > 0))):
+        raise column.fail(bad[0], f"has {lengths[bad[0]]} marks, not {length}. Give one for each class.")
+    ticks = pc.match_substring_regex(lists.flatten(), "^[1tT]").cast(pa.int8())
+    starts = np.append(0, np.cumsum(lengths))
+    return replace(column, values=pa.LargeListArray.from_arrays(starts, ticks, mask=lists.is_null()))
 
 
 def assign(values: Array, nodes: Array, new: Array) -> int | None:
@@ -196,19 +227,29 @@ def _names_as_trained(texts: list[str], config: ForPrediction) -> list[str]:
 
 def as_trained(names: Sequence[str], trained: Sequence[str]) -> list[str]:
     """Respell classes as in training: a frame's true is TRUE in a spreadsheet, and its 4.0 is 4."""
-    counts = Counter(map(spelling_key, trained))
-    exact = set(trained)
-    spellings = {spelling_key(name): name for name in trained if counts[spelling_key(name)] == 1}
+    exact, spellings = set(trained), defaultdict(list)
+    for name in trained:
+        for key in _meanings(name):
+            spellings[key].append(name)
     found = []
     for name in names:
-        known = name if name in exact else spellings.get(spelling_key(name), name)
-        if known != name and _THOUSAND.fullmatch(name):
+        alike = [name] if name in exact else sorted({n for key in _meanings(name) for n in spellings[key]})
+        if len(alike) > 1 and _GROUPED.fullmatch(name):
+            raise InputError(f"The label {name!r} may be any of {some(alike)}. Write it as in training.")
+        known = alike[0] if len(alike) == 1 else name
+        if known != name and (_GROUPED.fullmatch(name) or spelling_key(name) != spelling_key(known)):
             if known in names:
                 known = name
             else:
                 log.warning(f"The label {name!r} is taken for the class {known!r}.")
         found.append(known)
     return found
+
+
+def _meanings(name: str) -> set[str]:
+    """Return a class's spelling keys. `1,000` has two, as its comma may mark decimals or thousands."""
+    grouped = _GROUPED.fullmatch(name)
+    return {spelling_key(name), spelling_key(name.replace(grouped[1], "") if grouped else name)}
 
 
 def _bare(text: str) -> str:
@@ -240,6 +281,10 @@ def _check(labels: Array, classes: list[str], where: str, config: DataConfig) ->
         raise InputError(f"{where} is empty. Fill it for some nodes, or name another with --label.")
     if len(classes) == 1 and labels.ndim == 1:
         raise InputError(f"{where} has only one class, {quoted(classes[0])}. Label some nodes of another.")
+    if labels.ndim == 1 and (mark := _separator(classes)):
+        log.warning(
+            f'{where} seems to hold several labels in a cell. If so, set data.label_separator="{mark}".'
+        )
     if len(classes) == count >= _ENOUGH[0] or (count >= _ENOUGH[1] and len(classes) > 0.8 * count):
         raise InputError(
             f"{where} has {len(classes):,} different values in {count:,} rows, such as {some(classes[:2])}: "
@@ -253,18 +298,17 @@ def _check(labels: Array, classes: list[str], where: str, config: DataConfig) ->
             )
     if alike := lookalikes(classes):
         log.warning(f"{where} has both {alike[0]!a} and {alike[1]!a}, which count as two classes.")
-    if labels.ndim == 1 and (mark := _separator(classes)):
-        log.warning(
-            f'{where} seems to hold several labels in a cell. If so, set data.label_separator="{mark}".'
-        )
 
 
 def _separator(classes: list[str]) -> str | None:
-    """Return a separator that seems to join classes in a cell. A comma needs more evidence."""
+    """Return a separator that seems to join classes in a cell. A comma or space needs more evidence."""
     known = set(classes)
-    for mark, least in {"|": 1, ";": 1, ",": 2}.items():
-        for name in classes[:1000]:
-            if mark in name and len(known.intersection(map(str.strip, name.split(mark)))) >= least:
+    for mark, least in {"|": 1, ";": 1, ",": 2, " ": 2}.items():
+        for name in (name for name in classes[:1000] if mark in _QUOTED.sub("", name)):
+            parts = {part.strip() for part in name.split(mark)}
+            listed = name[0] + name[-1] in ("[]", "{}") or name.startswith("('")
+            numbers = all(map(str.isdigit, parts)) and not is_number(name)
+            if listed or numbers or len(known & parts) >= least:
                 return mark
     return None
 
