@@ -55,6 +55,17 @@ class Settings(BaseModel):
         return found
 
 
+class _Bound(Settings):
+    """The key `memory`, outside a run's settings."""
+
+    memory: Bytes | None = None
+
+
+def read_bound(memory: Any) -> int | None:
+    """Return `memory`, such as "2GiB", in bytes."""
+    return _Bound(memory=memory).memory
+
+
 def flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Return the values of nested tables by their dotted keys."""
     found: dict[str, Any] = {}

@@ -116,6 +116,6 @@ def _split(
         options[name] = value
     if data is None and "edges" not in options:
         raise InputError("Give the data: a file, a folder or a name, or --nodes FILE --edges FILE.")
-    from gtrain.readers.load import read_bound
+    from gtrain.settings import read_bound
 
     return data, options, read_bound(limit)

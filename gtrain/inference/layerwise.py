@@ -31,7 +31,7 @@ from gtrain.models import label_inputs
 from gtrain.models.layer import Layer
 from gtrain.models.stack import Network, Stage
 from gtrain.models.user import UserLayer
-from gtrain.settings import Bytes, Settings
+from gtrain.settings import Bytes, Settings, read_bound
 
 _BYTES_OF_AN_EDGE = 48  # its place in the graph and the block, its weights, and its share of the node list
 _COPIES_OF_A_ROW = 3
@@ -48,10 +48,6 @@ class InferenceConfig(Settings):
     The default counts once for every two CPU threads."""
 
 
-class _Bound(Settings):
-    memory: Bytes | None
-
-
 def chunked_pass(
     model: Network,
     graph: Graph,
@@ -66,7 +62,7 @@ def chunked_pass(
     Only what those nodes need is computed. With `embeddings`, return the last layer's input instead.
     Tables that do not fit in `memory`, or in what is free, are mapped files; so may the result be.
     """
-    limit = _Bound(memory=memory).memory
+    limit = read_bound(memory)
     with (resident.bounded if transfer.is_remote(model.device) else bounded)(limit):
         if limit is not None:
             needs(model, graph, _chunk_bytes(chunk_bytes), whole=nodes is None).check()

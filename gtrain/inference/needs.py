@@ -6,7 +6,6 @@ from itertools import pairwise
 import torch
 
 from gtrain.graph.graph import Graph
-from gtrain.inference.baselines import weight_bytes
 from gtrain.memory import limit, resident, scratch, transfer
 from gtrain.models.stack import Network
 
@@ -58,25 +57,18 @@ def chunk_budget(chunk_bytes: int) -> int:
 
 
 def needs(
-    model: Network,
-    graph: Graph,
-    chunk_bytes: int,
-    *,
-    spreading: bool = False,
-    baselines: bool = True,
-    whole: bool = True,
+    model: Network, graph: Graph, chunk_bytes: int, *, spreading: bool = False, whole: bool = True
 ) -> Needs:
     """Return the needs of a pass, its scores and its predictions.
 
-    `spreading` is for Correct and Smooth and, unless they are ruled out, the `baselines`. Unless the pass is
-    for the `whole` graph, the size of its tables is not known yet, and is left out.
+    `spreading` is for Correct and Smooth and label propagation. Unless the pass is for the `whole` graph,
+    the size of its tables is not known yet, and is left out.
     """
     lists = graph.num_nodes * (_BYTES_OF_A_NODE + _BYTES_OF_A_NODE_A_LAYER * len(model.stages))
     tables = max(_of_a_pass(model, graph), _after_a_pass(graph, len(model.classes) + 1, spreading))
     chunks = _COPIES_OF_A_CHUNK * chunk_budget(int(chunk_bytes)) if limit.bound() else 0  # else they halve
     work = min(max(limit.WORK, chunks), _MOST_WORK_OF_A_BYTE * (tables + 4 * graph.num_edges))
-    weights = weight_bytes(graph, len(model.classes)) if spreading and baselines else 0
-    return Needs(lists + work + weights, tables if whole else 0)
+    return Needs(lists + work, tables if whole else 0)
 
 
 def _of_a_pass(model: Network, graph: Graph) -> int:

@@ -31,6 +31,10 @@ class PropagationBaseline:
         """All steps or, on a large graph, those after which the validation score stopped rising."""
         return self._settings[1] if self._is_costly else _MOST_STEPS
 
+    def fit(self) -> None:
+        """Choose the alpha and the steps, unless Correct and Smooth has asked for them already."""
+        _ = self._settings
+
     def logits(self, nodes: Array) -> Tensor:
         """Return logits for `nodes`. One that no label reaches gets the commonest answer."""
         (alpha, steps), train = self._settings, self.spreader.graph.splits["train"]

@@ -14,22 +14,11 @@ from gtrain.readers.config import DataConfig
 from gtrain.readers.prepare import leaving_room, prepare
 from gtrain.readers.sources import read_source
 from gtrain.readers.summary import unreached_labels
-from gtrain.settings import Bytes, Settings
+from gtrain.settings import read_bound
 
 log = logging.getLogger("gtrain")
 
 _DRAWING = ("resplit", "split_seed", "val_share", "test_share")
-
-
-class _Bound(Settings):
-    """The `memory` key on its own."""
-
-    memory: Bytes | None = None
-
-
-def read_bound(memory: Any) -> int | None:
-    """Check the key `memory`, where there is no run that has it."""
-    return _Bound(memory=memory).memory
 
 
 def load_graph(source: Any = None, /, *, memory: int | str | None = None, **options: Any) -> Graph:

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import tomli_w
 from pydantic import BeforeValidator, Field, PlainSerializer
@@ -18,7 +18,6 @@ from gtrain.inference.layerwise import InferenceConfig
 from gtrain.kernels.backend import Backend
 from gtrain.models.config import ModelConfig
 from gtrain.readers.config import DataConfig
-from gtrain.runs.final_config import FinalConfig
 from gtrain.settings import Bytes, Settings
 from gtrain.training.config import TrainConfig
 from gtrain.training.hardware import Precision
@@ -29,7 +28,22 @@ _NAMED_SECTIONS = (*_SAMPLER_SECTIONS, "model")  # `model="gcn"` stands for `mod
 _OTHER_NAMES = {"epochs": "epoch_max", "learning_rate": "lr"}
 
 
+class FinalConfig(Settings):
+    """The `final.*` keys: what follows training."""
+
+    section: ClassVar[str] = "final"
+
+    baselines: bool = True
+    """Score label propagation and a features-only model too, to show whether the graph helped."""
+    correct_and_smooth: bool = True
+    """Try Correct and Smooth, and keep it if the validation score improves."""
+    calibrate: bool = True
+    """Fit the temperature of the confidences on the validation nodes."""
+
+
 class RunConfig(Settings):
+    """All keys of a run."""
+
     dataset: str | None = None
     """The file, folder or name of the data, where none is given beside the settings."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0

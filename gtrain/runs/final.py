@@ -4,35 +4,31 @@ import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from gtrain.arrays import Array
 from gtrain.dataloaders.loader import Loader
 from gtrain.distributed.ranks import Ranks
 from gtrain.files import write_text
 from gtrain.graph.graph import Graph
-from gtrain.inference import baselines
 from gtrain.inference.batched import loader_pass
-from gtrain.inference.layerwise import layerwise_inference
-from gtrain.inference.metrics import ValidationScores, check_finite, evaluate, score_groups
-from gtrain.inference.postprocess import fit_postprocessing
+from gtrain.inference.metrics import ValidationScores, evaluate
 from gtrain.inference.propagation import PropagationBaseline
 from gtrain.inference.spreading import LabelPropagation
-from gtrain.kernels.backend import using
 from gtrain.memory import tables
 from gtrain.models.stack import Network
 from gtrain.report.details import report_details
 from gtrain.report.score_rows import main_group
 from gtrain.runs import folder as run_folder
 from gtrain.runs import machine
+from gtrain.runs.baselines import baselines
 from gtrain.runs.config import RunConfig
-from gtrain.runs.output import prediction_table, write_table
+from gtrain.runs.estimator import Estimator
+from gtrain.runs.output import write_table
+from gtrain.runs.predictor import Predictor
 from gtrain.runs.run_files import DETAILS, write_report
 from gtrain.training.state import State
 
@@ -48,13 +44,13 @@ def finish(
     """
     seconds, model, ranks = dict(seconds), state.model, state.ranks
     facts: dict[str, Any] = {}
-    with using(config.backend):
-        if config.eval_sampler is not None:
-            facts["sampled"] = _sampled(config, graph, model, ranks)
-        with _timed(seconds, "inference"):
-            outputs = [layerwise_inference(ranks, model, graph, chunk_bytes=config.inference.chunk_bytes)]
+    if config.eval_sampler is not None:
+        facts["sampled"] = _sampled(config, graph, model, ranks)
+    with _timed(seconds, "inference"):
+        predictor = Predictor.after_training(model, graph, config.inference.chunk_bytes)
+        predictor.infer_all(ranks)
     facts |= {"best_epoch": state.best_epoch, "seconds": seconds}
-    return ranks.on_first(lambda: _conclude(folder, config, graph, outputs, facts, state))
+    return ranks.on_first(lambda: _conclude(folder, config, predictor, facts, ranks.size))
 
 
 def _held_out(graph: Graph) -> dict[str, Array]:
@@ -62,36 +58,26 @@ def _held_out(graph: Graph) -> dict[str, Array]:
 
 
 def _conclude(
-    folder: Path, config: RunConfig, graph: Graph, outputs: list[Tensor], facts: dict[str, Any], state: State
+    folder: Path, config: RunConfig, predictor: Predictor, facts: dict[str, Any], ranks: int
 ) -> dict[str, Any]:
-    """`outputs` holds the only reference to the network's logits, so that they can be freed."""
-    seconds, steps, device = facts["seconds"], config.final, state.model.device
+    graph, device, seconds = predictor.graph, predictor.model.device, facts["seconds"]
     held_out = _held_out(graph)
-    with using(config.backend), tables.recycling():
+    with tables.recycling():
         judge = ValidationScores(graph, graph.splits["val"], config.train.monitor)
         propagation = PropagationBaseline(LabelPropagation(graph, device), judge)
-        own = tables.moved(outputs.pop(), propagation.spreader.device)
-        check_finite(own)
         with _timed(seconds, "final"):
-            postprocessing, logits = fit_postprocessing(
-                propagation, own, smooth=steps.correct_and_smooth, calibrate=steps.calibrate
-            )
-        metrics = score_groups(graph, _rows_of(held_out, logits), graph.examples.majority)
-        metrics["network"] = {
-            name: evaluate(graph, *group).scores() for name, group in _rows_of(held_out, own).items()
-        }
-        metrics["final"] = asdict(postprocessing)
-        del own
-        if steps.baselines and held_out:
+            predictor.fit_postprocessing(propagation, config.final)
+        raw_scores = predictor.take_raw_scores(held_out)
+        metrics = predictor.scores(held_out) | {"network": raw_scores}
+        if config.final.baselines and held_out:
             with _timed(seconds, "baselines"):
-                metrics["baselines"] = _baselines(propagation, held_out, device)
+                metrics["baselines"] = _baseline_scores(baselines(propagation, device), graph, held_out)
         del propagation
         shown = held_out.get(main_group(metrics) or "", np.empty(0, np.int32))
-        details = report_details(graph, shown, logits)
-    logits = tables.moved(logits, tables.HOST)
-    write_table(folder / run_folder.PREDICTIONS, prediction_table(graph, np.arange(len(logits)), logits))
+        details = report_details(graph, shown, predictor.logits(predictor.nodes()))
+    write_table(folder / run_folder.PREDICTIONS, predictor.table(predictor.nodes()))
     metrics |= facts | machine.peak_device_memory(device) | {"peak_memory_mib": machine.peak_memory_mib()}
-    metrics["environment"] = machine.environment(config.device, state.ranks.size)
+    metrics["environment"] = machine.environment(config.device, ranks)
     write_text(folder / DETAILS, json.dumps(details))
     run_folder.write_metrics(folder, metrics)
     write_report(folder)
@@ -105,22 +91,14 @@ def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
     seconds[name] = time.perf_counter() - started
 
 
-def _rows_of(groups: Groups, logits: Tensor) -> dict[str, tuple[Array, Tensor]]:
-    return {name: (nodes, tables.taken(logits, nodes)) for name, nodes in groups.items()}
-
-
-def _baselines(propagation: PropagationBaseline, groups: Groups, device: torch.device) -> dict[str, Any]:
-    graph, nodes = propagation.spreader.graph, np.concatenate(list(groups.values()))
-
-    def scores(logits: Tensor) -> dict[str, Any]:
-        parts = zip(groups.items(), logits.split([len(members) for members in groups.values()]), strict=True)
-        return {name: evaluate(graph, members, part).scores() for (name, members), part in parts}
-
+def _baseline_scores(estimators: dict[str, Estimator], graph: Graph, groups: Groups) -> dict[str, Any]:
     found = {}
-    if graph.target.features is not None:
-        found["features_only"] = scores(baselines.features_only(graph, nodes, propagation.judge, device))
-    if graph.num_edges:
-        found["label_propagation"] = scores(propagation.logits(nodes))
+    for kind in list(estimators):
+        estimator = estimators.pop(kind)  # so that its weights are freed before the next is fitted
+        estimator.fit()
+        parts = estimator.logits(np.concatenate(list(groups.values()))).split([*map(len, groups.values())])
+        scored = zip(groups.items(), parts, strict=True)
+        found[kind] = {name: evaluate(graph, nodes, part).scores() for (name, nodes), part in scored}
     return found
 
 

@@ -1,8 +1,8 @@
 """From a run folder and data to a `Predictor`: nodes are matched by id, and what is new is reported."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from gtrain.readers.align import load_like
 from gtrain.readers.schema import Schema
 from gtrain.runs import folder as run_folder
 from gtrain.runs import run_files
-from gtrain.runs.config import RunConfig
+from gtrain.runs.config import RunConfig, merge, parse, read_toml
 from gtrain.runs.predictor import Predictor
 from gtrain.runs.split import TrainingSplit
 from gtrain.training import archive, records
@@ -31,17 +31,27 @@ from gtrain.training.hardware import find_device
 log = logging.getLogger("gtrain")
 
 _EDGES_OF_THE_SAME_GRAPH = 0.6  # the share of the run's edges that data with the same nodes should keep
+# The schema has the data.* keys. The sampler and the device of training need not exist here.
+_KEPT = ("dataset", "model", "inference")
+_CHANGEABLE = ("device", "backend", "memory", "data", "inference", "final")
 
 
-@dataclass(frozen=True, eq=False)
-class Restored:
-    graph: Graph  # with the data's own labels, which are for scoring only
-    predictor: Predictor
-    commonest: Array
-    fallbacks: dict[str, int]  # what the model has not met, and how often
+def reading_config(folder: Path, settings: Mapping[str, Any]) -> RunConfig:
+    """Return those of the run's settings that answering needs, with the user's on top."""
+    given = merge(settings)
+    parse(given)
+    for key, value in given.items():
+        own_layer = key == "model" and list(value) == ["name"]  # one that has no import path
+        if key not in _CHANGEABLE and not own_layer:
+            raise InputError(
+                f"{key} was settled by training. Here you can set device, backend, memory, data.*, "
+                "inference.* and final.*."
+            )
+    saved = {key: value for key, value in read_toml(folder / run_folder.CONFIG).items() if key in _KEPT}
+    return parse(merge(saved, given))
 
 
-def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | None = None) -> Restored:
+def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | None = None) -> Predictor:
     """Of `config`, the model, the final steps, the hardware and the `data.*` keys that were set are read."""
     schema, weights = Schema.load(folder), read_weights(folder)
     with run_files.reading(file := folder / run_files.SPLIT, SafetensorError):
@@ -66,14 +76,9 @@ def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | Non
             f"The model reads its neighbours' training labels, and this data has {found:,} of the "
             f"{len(seen.train):,} training nodes. Far from them it may do worse than its scores say."
         )
-    model, postprocessing = (
-        model.to(find_device(config.device)).eval(),
-        _postprocessing(folder, config, known),
-    )
-    predictor = Predictor(
-        model, known, folds, postprocessing, int(config.inference.chunk_bytes), config.backend
-    )
-    return Restored(graph, predictor, seen.commonest, fallbacks)
+    model.to(find_device(config.device)).eval()
+    chunk_bytes, postprocessing = int(config.inference.chunk_bytes), _postprocessing(folder, config, known)
+    return Predictor(model, known, graph, folds, seen.commonest, chunk_bytes, postprocessing, fallbacks)
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:

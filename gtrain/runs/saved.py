@@ -4,30 +4,26 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from gtrain.arrays import Array
 from gtrain.errors import InputError
 from gtrain.files import remove_partial_files
 from gtrain.graph.graph import Graph
-from gtrain.inference.metrics import score_groups
 from gtrain.inference.needs import needs
-from gtrain.memory import usage
 from gtrain.readers.schema import FOLDER, Schema
 from gtrain.runs import folder as run_folder
 from gtrain.runs import run_files
-from gtrain.runs.asking import AskedIds, asked_nodes, reading_config
 from gtrain.runs.config import merge
 from gtrain.runs.locating import exists
-from gtrain.runs.output import check_destination, prediction_table, write_table
-from gtrain.runs.restore import Restored, restore
+from gtrain.runs.output import check_destination, write_table
+from gtrain.runs.predictor import AskedIds, Predictor
+from gtrain.runs.restore import reading_config, restore
 from gtrain.runs.split import TrainingSplit
-from gtrain.training.hardware import find_device
+from gtrain.training.hardware import find_device, running_with
 
 PathLike = str | os.PathLike[str]
 
@@ -65,15 +61,8 @@ class Run:
         file = None if out is None else Path(out).expanduser()
         if file is not None:
             check_destination(file)
-        with self._open(source, same_nodes, settings, ids is None) as restored:
-            predictor, nodes = restored.predictor, asked_nodes(restored.graph, ids)
-            table = prediction_table(
-                predictor.graph,
-                nodes,
-                predictor.logits(nodes),
-                probabilities=probabilities,
-                embeddings=predictor.embeddings(nodes) if embeddings else None,
-            )
+        with self._open(source, same_nodes, settings, ids is None) as predictor:
+            table = predictor.table(predictor.nodes(ids), probabilities=probabilities, embeddings=embeddings)
             if file is not None:
                 write_table(file, table)
         return table
@@ -92,30 +81,24 @@ class Run:
         The groups are the run's own `val` and `test` nodes, and `new` for those that were in no split.
         Training nodes are scored only if `ids` lists them, as `train`.
         """
-        with self._open(source, same_nodes, settings, ids is None) as restored:
-            graph, predictor = restored.graph, restored.predictor
-            groups = _groups(graph, predictor.graph.splits, asked_nodes(graph, ids), ids is not None)
-            logits = predictor.logits(np.concatenate(list(groups.values())))
-            parts = zip(groups.items(), logits.split([len(nodes) for nodes in groups.values()]), strict=True)
-            scored = {name: (nodes, part) for (name, nodes), part in parts}
-            steps = {"final": asdict(predictor.postprocessing), "fallbacks": restored.fallbacks}
-            return score_groups(graph, scored, restored.commonest) | steps
+        with self._open(source, same_nodes, settings, ids is None) as predictor:
+            return predictor.scores(predictor.groups(ids)) | {"fallbacks": predictor.fallbacks}
 
     @contextmanager
     def _open(
         self, source: Any, same_nodes: bool | None, settings: Mapping[str, Any], whole: bool
-    ) -> Iterator[Restored]:
+    ) -> Iterator[Predictor]:
         run_files.read_settings(self.path)
         run_files.check_schema(self.path)
         config = reading_config(self.path, merge({"model": self._layer} if self._layer else {}, settings))
         if source is None and config.data.edges is None:
             source = self._training_data(config.dataset)
-        with usage.bounded(config.memory, find_device(config.device)):
-            restored = restore(self.path, config, source, same_nodes)
-            own, smooths = restored.predictor, bool(restored.predictor.postprocessing.correct_and_smooth)
-            work = {"spreading": smooths, "baselines": False, "whole": whole or smooths}
-            needs(own.model, own.graph, own.chunk_bytes, **work).check()
-            yield restored
+        with running_with(config.backend, config.memory, find_device(config.device)):
+            predictor = restore(self.path, config, source, same_nodes)
+            smooths = predictor.postprocessing.correct_and_smooth is not None
+            work = {"spreading": smooths, "whole": whole or smooths}
+            needs(predictor.model, predictor.graph, predictor.chunk_bytes, **work).check()
+            yield predictor
 
     def _training_data(self, dataset: str | None) -> Any:
         if dataset is None and "edges" not in Schema.load(self.path).options and self._graph is None:
@@ -142,16 +125,3 @@ def save_inputs(folder: Path, graph: Graph) -> None:
     TrainingSplit.of(graph).save(folder / run_files.SPLIT)
     remove_partial_files(folder / FOLDER)
     run_folder.record_checksums(folder, sorted((folder / FOLDER).glob("[!.]*")))
-
-
-def _groups(graph: Graph, splits: Mapping[str, Array], nodes: Array, listed: bool) -> dict[str, Array]:
-    """Sort nodes by the run's split, so that no later data can put a training node among the test nodes."""
-    left = np.zeros(graph.target.count, bool)
-    left[nodes] = graph.labelled[nodes]
-    groups = {name: members[left[members]] for name, members in splits.items()}
-    left[np.concatenate(list(groups.values()))] = False
-    groups["new"] = np.flatnonzero(left).astype(np.int32)
-    if found := {name: part for name, part in groups.items() if len(part) and (listed or name != "train")}:
-        return found
-    what = "listed nodes" if listed else "nodes outside the run's training set"
-    raise InputError(f"None of the {what} has a label to score against. Give labels, or use predict.")

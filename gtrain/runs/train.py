@@ -16,12 +16,12 @@ from gtrain.distributed.ranks import ALONE, Ranks, join
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
 from gtrain.inference.needs import needs
-from gtrain.memory import usage
 from gtrain.models.stack import Network
 from gtrain.readers import named
 from gtrain.readers.load import load_graph
 from gtrain.runs import folder as run_folder
 from gtrain.runs import resuming
+from gtrain.runs.baselines import weight_bytes
 from gtrain.runs.config import RunConfig, merge, parse
 from gtrain.runs.defaults import choices, resolve_with
 from gtrain.runs.final import finish
@@ -31,11 +31,12 @@ from gtrain.runs.run_files import is_run, read_history, read_metrics, write_repo
 from gtrain.runs.saved import Run, save_inputs
 from gtrain.runs.sharing import shared_graph
 from gtrain.training import fingerprint, records, reserves
-from gtrain.training.hardware import find_device
-from gtrain.training.session import Session, Setup
+from gtrain.training.hardware import find_device, running_with
+from gtrain.training.session import Session, Setup, prepare
 
 log = logging.getLogger("gtrain")
 PathLike = str | os.PathLike[str]
+Ready = tuple[Path, RunConfig, Session]
 _YET_TO_LOAD = 160 << 20  # the libraries and kernels that training and the final steps bring in
 
 
@@ -74,18 +75,26 @@ def start(
         job = _Job(source, merge(given), callbacks, load, ranks, records.Launch(ranks), stack)
         folder = run_folder.as_path(out)
         restarted = job.launch.find(run_folder.candidates(folder))
-        if found := ranks.on_first(lambda: job.run_to_resume(restarted or folder, resume, bool(restarted))):
-            return job.resume(found)
-        return job.begin(restarted or folder)
+        found = ranks.on_first(lambda: job.run_to_resume(restarted or folder, resume, bool(restarted)))
+        ready = job.resume(found) if found else job.begin(restarted or folder)
+        if isinstance(ready, Run):  # it had finished
+            return ready
+        folder, config, session = ready
+        graph, state, earlier = session.loader.graph, session.state, session.state.seconds
+        session.run()
+        seconds = job.seconds | {"train": earlier + time.perf_counter() - job.prepared_at}
+        metrics = finish(folder, config, graph, state, seconds)
+        unnamed = None if _names_data(None, config) else graph
+        return Run(folder, metrics, state.history, unnamed, config.model.name)
 
 
 def fit(
     config: RunConfig, graph: Graph, callbacks: Sequence[Any] = ()
 ) -> tuple[Network, list[dict[str, Any]]]:
     """Train as a run with these resolved settings does, but write nothing and score no test node."""
-    with _seeded(config), _bounded(config):
+    with _seeded(config), _running(config):
         model = _network(config, graph)
-        session = Session(_setup(config, callbacks), model, *_loaders(config, graph, model.hops))
+        session = prepare(_setup(config, callbacks), model, *_loaders(config, graph, model.hops))
         session.take_initial_weights()
         session.run()
     return session.state.model, session.state.history
@@ -93,13 +102,15 @@ def fit(
 
 @dataclass(eq=False)
 class _Job:
+    """Gets a new or a resumed run ready to train: its settings, graph, session and folder."""
+
     source: Any
     given: dict[str, Any]
     callbacks: Sequence[Any]
     load: Callable[..., Graph]
     ranks: Ranks  # only the first looks at the run folder, which the others may not see
     launch: records.Launch
-    stack: ExitStack  # holds the folder's lock and the memory bound
+    stack: ExitStack  # holds the folder's lock, the back end, the memory bound and the seed
     seconds: dict[str, float] = field(default_factory=dict)
     prepared_at: float = 0.0
     reasons: Sequence[str] = ()  # for the defaults of a new run
@@ -121,7 +132,7 @@ class _Job:
             records.check_free(folder)
         return None
 
-    def begin(self, out: Path | None) -> Run:
+    def begin(self, out: Path | None) -> Ready:
         asked = parse(self.given)
         source = self._source(asked) if _names_data(self.source, asked) else named.DIGITS
         name, graph = _dataset_name(source), self._graph(source, asked)
@@ -130,17 +141,17 @@ class _Job:
         self.reasons = [str(rule) for rule in acting]
         for reason in self.reasons:
             log.info(reason)
-        with _seeded(config):
-            session, data = self._session(config, graph), fingerprint.of_data(graph)
-            session.take_initial_weights()
-            config = _as_planned(config, session)
-            config.as_toml()  # refused now, it leaves no folder
-            claim = run_folder.claimed(out, Path(name or "graph").stem)
-            folder = self.ranks.on_first(lambda: self.stack.enter_context(claim))
-            session.write_to(folder, data)
-            return self._complete(folder, config, graph, session, data)
+        session, data = self._session(config, graph), fingerprint.of_data(graph)
+        session.take_initial_weights()
+        config = _as_planned(config, session)
+        config.as_toml()  # refused now, it leaves no folder
+        claim = run_folder.claimed(out, Path(name or "graph").stem)
+        folder = self.ranks.on_first(lambda: self.stack.enter_context(claim))
+        session.write_to(folder, data)
+        self._start_folder(folder, config, graph, data)
+        return folder, config, session
 
-    def resume(self, folder: Path) -> Run:
+    def resume(self, folder: Path) -> Ready | Run:
         on_first = self.ranks.on_first
         stored, moved = on_first(lambda: resuming.stored_config(folder)), _dataset_name(self.source)
         config = resuming.resumed_config(folder, stored, self.given | ({"dataset": moved} if moved else {}))
@@ -155,21 +166,21 @@ class _Job:
         on_first(lambda: resuming.check_data(folder, data))
         if done:
             return on_first(lambda: _finished(folder))
-        with _seeded(config):
-            session = self._session(config, graph)
-            session.write_to(folder, data)
-            if not session.resume() and finished:
-                raise InputError(
-                    f"The run in {folder} has finished, and has no checkpoint to go on from. "
-                    f"Start a new run from its weights with train.init_from={folder}"
-                )
-            return self._complete(folder, config, graph, session, data)
+        session = self._session(config, graph)
+        session.write_to(folder, data)
+        if not session.resume() and finished:
+            raise InputError(
+                f"The run in {folder} has finished, and has no checkpoint to go on from. "
+                f"Start a new run from its weights with train.init_from={folder}"
+            )
+        self._start_folder(folder, config, graph, data)
+        return folder, config, session
 
     def _source(self, config: RunConfig) -> Any:
         return config.dataset if self.source is None else self.source
 
     def _graph(self, source: Any, config: RunConfig) -> Graph:
-        self.stack.enter_context(_bounded(config))
+        self.stack.enter_context(_running(config))
         started = time.perf_counter()
         keys = config.data.model_dump(exclude_defaults=True)
         graph = shared_graph(self.ranks, source, keys, lambda: self.load(source, **keys))
@@ -180,28 +191,20 @@ class _Job:
         return graph
 
     def _session(self, config: RunConfig, graph: Graph) -> Session:
+        self.stack.enter_context(_seeded(config))
         started, model = time.perf_counter(), _network(config, graph)
         _check_final_pass(config, graph, model, len(self.ranks.local))
         with self.ranks.leader_first():
             loaders = _loaders(config, graph, model.hops)
         self.prepared_at = time.perf_counter()
         self.seconds["prepare"] = self.prepared_at - started
-        return Session(_setup(config, self.callbacks, self.ranks), model, *loaders)
+        return prepare(_setup(config, self.callbacks, self.ranks), model, *loaders)
 
-    def _complete(
-        self, folder: Path, config: RunConfig, graph: Graph, session: Session, data: Mapping[str, Any]
-    ) -> Run:
-        state = session.state
-        if not state.rank:
+    def _start_folder(self, folder: Path, config: RunConfig, graph: Graph, data: Mapping[str, Any]) -> None:
+        if not self.ranks.rank:
             self.launch.sign(folder)
             run_folder.start(folder, config, data, self.reasons)
             save_inputs(folder, graph)
-        earlier = state.seconds
-        session.run()
-        seconds = self.seconds | {"train": earlier + time.perf_counter() - self.prepared_at}
-        metrics = finish(folder, config, graph, state, seconds)
-        unnamed = None if _names_data(None, config) else graph
-        return Run(folder, metrics, state.history, unnamed, config.model.name)
 
 
 def _as_planned(config: RunConfig, session: Session) -> RunConfig:
@@ -239,8 +242,8 @@ def _summary(graph: Graph) -> str:
     return f"{graph.num_nodes:,} nodes, {graph.num_edges:,} edges, {len(graph.classes)} classes; {sizes}."
 
 
-def _bounded(config: RunConfig) -> AbstractContextManager[None]:
-    return usage.bounded(config.memory, find_device(config.device))
+def _running(config: RunConfig) -> AbstractContextManager[None]:
+    return running_with(config.backend, config.memory, find_device(config.device))
 
 
 @contextmanager
@@ -260,6 +263,7 @@ def _check_final_pass(config: RunConfig, graph: Graph, model: Network, sharers: 
     spreading = config.final.correct_and_smooth or config.final.baselines
     needed = needs(model, graph, config.inference.chunk_bytes, spreading=spreading)
     reserved = reserves.reserved(model, config.train) if config.device == "cpu" else 0
+    reserved += weight_bytes(graph, graph.num_outputs) if config.final.baselines else 0
     needed.check(reserved + _YET_TO_LOAD, sharers)
 
 

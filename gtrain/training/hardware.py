@@ -1,16 +1,27 @@
-"""The device and the precision that `auto` stands for."""
+"""The device, the precision and the back end that work runs with."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, get_args
 
 import torch
 
 from gtrain.errors import unknown
 from gtrain.graph.graph import Graph
+from gtrain.kernels.backend import Backend, using
+from gtrain.memory import usage
 from gtrain.memory.transfer import present
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _NODES_FOR_BF16 = 50_000  # below this an epoch is short, and the casts cost what the products save
+
+
+@contextmanager
+def running_with(backend: Backend, memory: int | None, device: torch.device) -> Iterator[None]:
+    """Put the keys `backend` and `memory` in force. Each entry point does so once, around all its work."""
+    with using(backend), usage.bounded(memory, device):
+        yield
 
 
 def find_device(name: str | torch.device) -> torch.device:

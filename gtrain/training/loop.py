@@ -23,6 +23,8 @@ _STEPS_UNREAD = 100  # so many may pass on a GPU before a loss that is not finit
 
 @dataclass(frozen=True, eq=False)
 class Loop:
+    """Runs epochs of optimiser steps, and between steps validates, saves and decides whether to stop."""
+
     state: State
     feed: Feed
     step: TrainStep
@@ -34,8 +36,12 @@ class Loop:
         state = self.state
         while state.in_epoch or (state.epoch < state.config.epoch_max and not self._must_stop()):
             batches = self._begin_epoch()
-            while self._between_steps() and self._train_window(batches):
-                pass
+            while self._between_steps() and state.batch < state.batches:
+                started = time.perf_counter()
+                window = list(islice(batches, state.config.micro_batch))  # this rank's part, maybe empty
+                state.row["wait_seconds"] += time.perf_counter() - started
+                self.step(window, self.hooks)
+                state.spent("train", time.perf_counter() - started)
             self._end_epoch()
             state.share_stop()
             self.checkpointer.save_if_due()
@@ -53,17 +59,6 @@ class Loop:
         state.model.train()
         self.hooks("on_epoch_start")
         return batches
-
-    def _train_window(self, batches: Iterator[Batch | TensorBatch]) -> bool:
-        """Take one step, and tell whether there was anything left to take it on."""
-        state, started = self.state, time.perf_counter()
-        if state.batch == state.batches:
-            return False
-        window = list(islice(batches, state.config.micro_batch))  # this rank's part, which may be empty
-        state.row["wait_seconds"] += time.perf_counter() - started
-        self.step(window, self.hooks)
-        state.spent("train", time.perf_counter() - started)
-        return True
 
     def _between_steps(self) -> bool:
         """Do what is due, and tell whether to go on."""

@@ -1,8 +1,16 @@
-"""Wires the loop's collaborators for one training run."""
+"""One training run. `Trainer.train` and `runs/train.py` make these calls, in this order:
+
+1. `prepare` refuses bad settings, builds the loop's parts and plans memory.
+2. `write_to` names the folder, if there is one.
+3. `resume` loads its checkpoint. A new run calls `take_initial_weights` instead, before it claims a folder.
+4. `run` trains. Nothing is written before it.
+
+All ranks make the same calls, inside `hardware.running_with`.
+"""
 
 import logging
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +18,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from gtrain.dataloaders.feed import Feed
 from gtrain.dataloaders.loader import Loader
 from gtrain.distributed.ranks import ALONE, Ranks
 from gtrain.errors import InputError
 from gtrain.graph.device_graph import DeviceGraph
 from gtrain.kernels import backend
-from gtrain.kernels.backend import Backend, using
+from gtrain.kernels.backend import Backend
 from gtrain.memory import buffers
 from gtrain.models.stack import Network
 from gtrain.training import batching, debug, fingerprint, reserves, trackers
@@ -52,90 +61,97 @@ class Setup:
     ranks: Ranks = ALONE
 
 
-class Session:
-    """Whatever is wrong with the settings is refused before `run`, which alone writes."""
-
-    def __init__(
-        self,
-        setup: Setup,
-        model: Network,
-        loader: Loader,
-        val_loader: Loader | None = None,
-        watch: Mapping[str, Any] | None = None,
-    ) -> None:
-        config, graph = setup.config, loader.graph
-        model.to(setup.device).check_fits(graph)
-        if model.config.label_inputs and not np.isin(graph.splits["train"], loader.nodes).all():
-            raise InputError(
-                "Label inputs show every label of the graph's training split, but the loader leaves some of "
-                "those nodes out. Give load_graph your split, or build the model without label_inputs."
-            )
-        trackers.check_installed(config)
-        for callback in setup.callbacks:
-            hooks_of(callback)
-        self._setup, self._val_loader = setup, val_loader
-        self._precision = find_precision(setup.precision, setup.device, graph)
-        stopper = Stopper(config.patience, config.least_epochs, config.lower_is_better)
-        optimisation = Optimisation(model, config, setup.device, self._precision)
-        self.state = State(model, config, optimisation, stopper, setup.memory, setup.ranks)
-        self._on_device = None  # copied before memory is planned, so that the plan counts it
-        with using(setup.backend):
-            if not backend.compiled(model.device):
-                seen = loader.task(model.hops, training=True)[1].graph
-                self._on_device = DeviceGraph.of(seen, model.device, reserves.reserved(model, config))
-        self._budget, self._replicas = (
-            Budget(self.state, DTYPES[self._precision]),
-            Replicas(self.state, loader.seed),
+def prepare(
+    setup: Setup,
+    model: Network,
+    loader: Loader,
+    val_loader: Loader | None = None,
+    watch: Mapping[str, Any] | None = None,
+) -> "Session":
+    config, graph = setup.config, loader.graph
+    model.to(setup.device).check_fits(graph)
+    if model.config.label_inputs and not np.isin(graph.splits["train"], loader.nodes).all():
+        raise InputError(
+            "Label inputs show every label of the graph's training split, but the loader leaves some of "
+            "those nodes out. Give load_graph your split, or build the model without label_inputs."
         )
-        if setup.ranks.size > 1:
-            self._check_ranks_agree(loader, watch or {})
-        self._validation = Validation(
-            self.state, self._budget, graph, val_loader, watch or {}, setup.chunk_bytes
-        )
-        self._step = TrainStep(
-            self.state, Objective(config, graph, loader.nodes), self._precision, self._budget, self._replicas
-        )
-        if config.find_batch_size:
-            loader = batching.with_largest_batches(loader, model.hops, self._fits)
-        self.loader = loader
-        self._limit = batching.batch_limit(config, self.loader, model.hops)
-        self._plan = self._found if config.find_batch_size else self._plan_memory(self.loader)
-        self._budget.adopt(self._plan, config.batch_bytes)
-        self._records: Records | None = None
+    trackers.check_installed(config)
+    for callback in setup.callbacks:
+        hooks_of(callback)
 
-    def _check_ranks_agree(self, loader: Loader, watch: Mapping[str, Any]) -> None:
-        config, model, val_loader = self.state.config, self.state.model, self._val_loader
-        facts = fingerprint.of_data(loader.graph) | {
-            **fingerprint.of_settings(config, model, loader, val_loader, self._precision),
-            **{f"train.{key}": getattr(config, key) for key in (*LIMITS, "find_batch_size")},
-            **{f"watch {name!r}": fingerprint.checksum(loader.graph.select(n)) for name, n in watch.items()},
-            "the validation loader's seed": None if val_loader is None else val_loader.seed,
-            "backend": self._setup.backend,
-        }
-        check_alike(self.state.ranks, facts, model.device)
-        with self.state.ranks.leader_first():
-            loader.prepare(model.hops, training=True)
-            if val_loader is not None:
-                val_loader.prepare(model.hops, training=False)
+    precision = find_precision(setup.precision, setup.device, graph)
+    stopper = Stopper(config.patience, config.least_epochs, config.lower_is_better)
+    optimisation = Optimisation(model, config, setup.device, precision)
+    state = State(model, config, optimisation, stopper, setup.memory, setup.ranks)
+    on_device = None  # copied before memory is planned, so that the plan counts it
+    if not backend.compiled(model.device):
+        seen = loader.task(model.hops, training=True)[1].graph
+        on_device = DeviceGraph.of(seen, model.device, reserves.reserved(model, config))
+    if setup.ranks.size > 1:
+        _check_ranks_agree(state, loader, val_loader, watch or {}, precision)
+    budget, replicas = Budget(state, DTYPES[precision]), Replicas(state, loader.seed)
+    validation = Validation(state, budget, graph, val_loader, watch or {}, setup.chunk_bytes)
+    step = TrainStep(state, Objective(config, graph, loader.nodes), precision, budget, replicas)
 
-    def _plan_memory(self, loader: Loader) -> Plan:
-        batch = batching.first_batch(loader, self.state.model.hops)
-        with using(self._setup.backend), self.state.optimisation.freezing():
-            return self._budget.plan(
-                batch,
-                batching.in_flight(loader, self.state.config, self.state.model.device),
-                self._step.dry_run,
-            )
+    plans: list[Plan] = []  # of the batch sizes that fit, the largest last
 
-    def _fits(self, loader: Loader) -> bool:
+    def plan_for(loader: Loader) -> Plan:
+        batch = batching.first_batch(loader, model.hops)
+        with optimisation.freezing():
+            return budget.plan(batch, batching.in_flight(loader, config, model.device), step.dry_run)
+
+    def fits(loader: Loader) -> bool:
         try:
-            plan = self._plan_memory(loader)
+            plan = plan_for(loader)
         except NoRoomError:
             plan = Plan(size=1, limit=0)
-        here = plan.has_room_to_spare(self.state.config.batch_bytes)
-        if fits := all(self.state.ranks.gather("a batch size", here)):
-            self._found = plan
-        return fits
+        if everywhere := all(setup.ranks.gather("a batch size", plan.has_room_to_spare(config.batch_bytes))):
+            plans.append(plan)
+        return everywhere
+
+    if config.find_batch_size:
+        loader = batching.with_largest_batches(loader, model.hops, fits)
+    limit = batching.batch_limit(config, loader, model.hops)
+    budget.adopt(plan := plans[-1] if plans else plan_for(loader), config.batch_bytes)
+    parts = step, validation, budget, replicas
+    return Session(state, loader, val_loader, setup.callbacks, precision, limit, plan, on_device, *parts)
+
+
+def _check_ranks_agree(
+    state: State, loader: Loader, val_loader: Loader | None, watch: Mapping[str, Any], precision: str
+) -> None:
+    config, model = state.config, state.model
+    facts = fingerprint.of_data(loader.graph) | {
+        **fingerprint.of_settings(config, model, loader, val_loader, precision),
+        **{f"train.{key}": getattr(config, key) for key in (*LIMITS, "find_batch_size")},
+        **{f"watch {name!r}": fingerprint.checksum(loader.graph.select(n)) for name, n in watch.items()},
+        "the validation loader's seed": None if val_loader is None else val_loader.seed,
+        "backend": backend.chosen(),
+    }
+    check_alike(state.ranks, facts, model.device)
+    with state.ranks.leader_first():
+        loader.prepare(model.hops, training=True)
+        if val_loader is not None:
+            val_loader.prepare(model.hops, training=False)
+
+
+@dataclass(eq=False)
+class Session:
+    """A run that is ready to train: its state, and the parts that the loop works with."""
+
+    state: State
+    loader: Loader  # with the batch size that was found, if one was looked for
+    _val_loader: Loader | None
+    _callbacks: Sequence[Any]
+    _precision: str
+    _limit: int | None  # on the batches of an epoch
+    _plan: Plan
+    _on_device: DeviceGraph | None
+    _step: TrainStep
+    _validation: Validation
+    _budget: Budget
+    _replicas: Replicas
+    _records: Records | None = None
 
     def take_initial_weights(self) -> None:
         if (source := self.state.config.init_from) is not None and not self.state.rank:
@@ -174,18 +190,59 @@ class Session:
     def run(self) -> None:
         """Train, and leave the best weights in the model."""
         state = self.state
-        hooks = Hooks(state, [*self._own_callbacks(), *self._setup.callbacks, self._replicas])
+        hooks = Hooks(state, [*self._own_callbacks(), *self._callbacks, self._replicas])
         self._replicas.start()
-        with using(self._setup.backend), buffers.reusing(), ExitStack() as stack:
-            for hook in reversed(hooks.by_name["on_train_end"]):  # each is called, even if another fails
-                stack.callback(hook, state)
-            stack.callback(state.model.eval)
+        checkpointer = Checkpointer(state, self._records, hooks)
+        with buffers.reusing(), self._ending(hooks):
             try:
-                self._train(hooks)
-            except BaseException as error:
-                state.error = error
-                raise
+                with self._training() as feed, checkpointer.deferring_signals():
+                    hooks("on_train_start")
+                    Loop(state, feed, self._step, self._validation, checkpointer, hooks).run()
+                    check_weights(state)
+            except FloatingPointError as error:
+                raise self._diverged(error) from error
+            if state.best_weights is not None:
+                state.model.load_state_dict(state.best_weights)
+            elif state.optimisation.average:
+                state.optimisation.average.copy_to_model()
+            if self._records:
+                self._records.write_result(state)
+            if state.stop_reason:
+                log.info(f"Stopped: {state.stop_reason}.")
         self._budget.tidy()
+
+    @contextmanager
+    def _ending(self, hooks: Hooks) -> Iterator[None]:
+        """Call each `on_train_end` hook, even if training or another hook fails."""
+        with ExitStack() as stack:
+            for hook in reversed(hooks.by_name["on_train_end"]):
+                stack.callback(hook, self.state)
+            stack.callback(self.state.model.eval)
+            try:
+                yield
+            except BaseException as error:
+                self.state.error = error
+                raise
+
+    @contextmanager
+    def _training(self) -> Iterator[Feed]:
+        """Start the training and validation batches, and put `freeze` and `debug` in force."""
+        state, step = self.state, self._step
+        epochs, skip = range(len(state.history), state.config.epoch_max), state.batch if state.in_epoch else 0
+        source = training_source(
+            state, step, self._budget, self.loader, self._on_device, self._callbacks, self._precision
+        )
+        with ExitStack() as stack:
+            if step.captured is not None:
+                stack.callback(step.captured.stop)
+            options: dict[str, Any] = {"limit": self._limit, "skip": skip, "share": state.ranks.share}
+            feed = self.loader.feed(state.model.hops, True, epochs, source=source, **options)
+            stack.enter_context(feed)
+            stack.enter_context(self._validation.feeding())
+            stack.enter_context(state.optimisation.freezing())
+            if state.config.debug:  # under fp16, the loss scaler counts on gradients that overflow
+                stack.enter_context(debug.finding_faults(state.model, backward_too=self._precision != "fp16"))
+            yield feed
 
     def _own_callbacks(self) -> list[Any]:
         config, records = self.state.config, self._records
@@ -195,21 +252,6 @@ class Session:
         if records is None:
             return own + trackers.make_trackers(config, None, {})
         return [*own, records, *trackers.make_trackers(config, records.folder, records.fingerprint)]
-
-    def _train(self, hooks: Hooks) -> None:
-        state = self.state
-        try:
-            self._loop(hooks)
-        except FloatingPointError as error:
-            raise self._diverged(error) from error
-        if state.best_weights is not None:
-            state.model.load_state_dict(state.best_weights)
-        elif state.optimisation.average:
-            state.optimisation.average.copy_to_model()
-        if self._records:
-            self._records.write_result(state)
-        if state.stop_reason:
-            log.info(f"Stopped: {state.stop_reason}.")
 
     def _diverged(self, error: FloatingPointError) -> DivergedError:
         """Return the error with its place, and put the best weights back."""
@@ -232,30 +274,3 @@ class Session:
             except FloatingPointError as fault:
                 return fault
         return None
-
-    def _loop(self, hooks: Hooks) -> None:
-        state, checkpointer = self.state, Checkpointer(self.state, self._records, hooks)
-        epochs, skip = range(len(state.history), state.config.epoch_max), state.batch if state.in_epoch else 0
-        with ExitStack() as stack:
-            options: dict[str, Any] = {"limit": self._limit, "skip": skip, "share": state.ranks.share}
-            source = training_source(
-                state,
-                self._step,
-                self._budget,
-                self.loader,
-                self._on_device,
-                self._setup.callbacks,
-                self._precision,
-            )
-            if self._step.captured is not None:
-                stack.callback(self._step.captured.stop)
-            feed = self.loader.feed(state.model.hops, True, epochs, source=source, **options)
-            stack.enter_context(feed)
-            stack.enter_context(self._validation.feeding())
-            stack.enter_context(state.optimisation.freezing())
-            if state.config.debug:  # under fp16, the loss scaler counts on gradients that overflow
-                stack.enter_context(debug.finding_faults(state.model, backward_too=self._precision != "fp16"))
-            stack.enter_context(checkpointer.deferring_signals())
-            hooks("on_train_start")
-            Loop(state, feed, self._step, self._validation, checkpointer, hooks).run()
-            check_weights(state)

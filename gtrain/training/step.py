@@ -48,9 +48,24 @@ class TrainStep:
         self._started = self._ended = 0  # the last batches that the hooks have heard of
 
     def __call__(self, window: Window, hooks: Hooks) -> None:
+        """Add up the window's gradient, and update. An error before the update changes nothing."""
         state = self._state
         epochs_done = state.epoch - 1 + state.batch / state.batches
-        tally = self._gradient(window, hooks)  # `forward_backward` of each batch, then unscaled and clipped
+        self._started = self._ended = state.batch
+        end = min(state.batch + state.config.micro_batch * state.ranks.size, state.batches)
+        undo, statistics = self._undoing()
+        try:
+            while (own := self._attempt(window, hooks)) is None:
+                undo()
+            tally, state.batch = self._replicas.combine(*own, statistics), end
+            if tally.count:
+                state.optimisation.finish_gradient()
+                hooks("on_step_start")
+        except BaseException as error:
+            undo()
+            if isinstance(error, FloatingPointError) and not isinstance(error, DivergedError):
+                raise DivergedError.at(state, f"batch {self._started}", error) from error
+            raise
         if tally.count:
             with state.changing():
                 state.row["lr"] = state.optimisation.step(state.step, epochs_done)
@@ -68,31 +83,12 @@ class TrainStep:
         loss = self._objective.total(logits, labels, weights)
         if self._state.config.debug and not math.isfinite(value := loss.item()):
             raise FloatingPointError(f"The loss is {value}.")
-        self._state.optimisation.backward(loss / divisor)
+        if loss.requires_grad:  # a batch may reach nothing but frozen parameters
+            self._state.optimisation.scaler.scale(loss / divisor).backward()
         kind = batch.graph.examples.kind
         right = kind.is_right(kind.decide(logits), labels)
         right = right if weights is None else right & (weights > 0)
         return torch.stack([loss.detach().double(), right.sum().double()])
-
-    def _gradient(self, window: Window, hooks: Hooks) -> Tally:
-        """Leave the gradient in the parameters, ready for the update. After an error, nothing has changed."""
-        state = self._state
-        self._started = self._ended = state.batch
-        end = min(state.batch + state.config.micro_batch * state.ranks.size, state.batches)
-        undo, statistics = self._undoing()
-        try:
-            while (own := self._attempt(window, hooks)) is None:
-                undo()
-            tally, state.batch = self._replicas.combine(*own, statistics), end
-            if tally.count:
-                state.optimisation.finish_gradient()
-                hooks("on_step_start")
-        except BaseException as error:
-            undo()
-            if isinstance(error, FloatingPointError) and not isinstance(error, DivergedError):
-                raise DivergedError.at(state, f"batch {self._started}", error) from error
-            raise
-        return tally
 
     def _attempt(self, window: Window, hooks: Hooks) -> tuple[Tally, float] | None:
         """Return None if the window must be tried again: in smaller parts, or without Triton."""
@@ -121,7 +117,10 @@ class TrainStep:
                 self._started = place + 1
                 hooks("on_batch_start")
             for part in self._budget.parts(batch):
-                own.add(self._train_on(part, divisor))
+                if self.captured is not None and isinstance(part, TensorBatch):
+                    own.add(self._tally(self.captured(part, divisor), part.count))
+                else:
+                    own.add(self._tally(self.forward_backward(part, divisor), part.count))
             if own.count:
                 state.latest = own
             tally.add(own)
@@ -132,17 +131,13 @@ class TrainStep:
         state.current = None
         return tally, divisor
 
-    def _train_on(self, batch: Batch | TensorBatch, divisor: float) -> Tally:
-        if self.captured is not None and isinstance(batch, TensorBatch):
-            sums = self.captured(batch, divisor)
-        else:
-            sums = self.forward_backward(batch, divisor)
+    def _tally(self, sums: Tensor, count: int) -> Tally:
         if transfer.is_remote(sums.device):
-            return Tally.on_device(self._state.batch + 1, sums, batch.count)
+            return Tally.on_device(self._state.batch + 1, sums, count)
         loss, right = sums.tolist()
         if not math.isfinite(loss):
             raise FloatingPointError(f"The loss is {loss}.")
-        return Tally(loss, int(right), batch.count)
+        return Tally(loss, int(right), count)
 
     def dry_run(self, batch: Batch) -> None:
         """Run a batch forward and backward, and leave no trace of it."""

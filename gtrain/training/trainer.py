@@ -18,19 +18,14 @@ from gtrain.graph.graph import Graph
 from gtrain.inference.batched import loader_pass
 from gtrain.inference.layerwise import chunked_pass
 from gtrain.inference.metrics import evaluate
-from gtrain.kernels.backend import Backend, using
+from gtrain.kernels.backend import Backend
 from gtrain.labels.metrics import Evaluation
-from gtrain.memory import usage
 from gtrain.models.stack import Network
-from gtrain.settings import Bytes, Settings
+from gtrain.settings import read_bound
 from gtrain.training import fingerprint, records
 from gtrain.training.config import TrainConfig
-from gtrain.training.hardware import check_precision, find_device
-from gtrain.training.session import Session, Setup
-
-
-class _Memory(Settings):
-    memory: Bytes | None
+from gtrain.training.hardware import check_precision, find_device, running_with
+from gtrain.training.session import Setup, prepare
 
 
 class Trainer:
@@ -55,12 +50,12 @@ class Trainer:
             check_precision(precision),
             backend,
             chunk_bytes,
-            _Memory(memory=memory).memory,
+            read_bound(memory),
             tuple(callbacks),
         )
 
-    def _bounded(self) -> AbstractContextManager[None]:
-        return usage.bounded(self._setup.memory, self._setup.device)
+    def _running(self) -> AbstractContextManager[None]:
+        return running_with(self._setup.backend, self._setup.memory, self._setup.device)
 
     def train(
         self,
@@ -81,8 +76,8 @@ class Trainer:
         if resume and out is None:
             raise InputError("resume=True needs the folder of the run. Give it as `out`.")
         ranks, folder = join(), None if out is None else Path(out).expanduser()
-        with ranks.together(), self._bounded(), ExitStack() as stack:
-            session = Session(replace(self._setup, ranks=ranks), model, train_loader, val_loader, watch)
+        with ranks.together(), self._running(), ExitStack() as stack:
+            session = prepare(replace(self._setup, ranks=ranks), model, train_loader, val_loader, watch)
             launch = records.Launch(ranks)
             resume = bool(launch.find([folder] if folder else []) or ranks.on_first(lambda: resume))
             if not resume:
@@ -102,7 +97,7 @@ class Trainer:
         model.to(self._setup.device).check_fits(loader.graph)
         if not len(loader.nodes):
             raise InputError("The loader has no nodes to score.")
-        with using(self._setup.backend), self._bounded():
+        with self._running():
             loader.prepare(model.hops, training=False)
             started = time.perf_counter()
             logits = loader_pass(model, loader)
@@ -114,7 +109,7 @@ class Trainer:
         """Score each split that has nodes, from one exact pass, whose time is each one's `seconds`."""
         sets = {name: nodes for name in splits if len(nodes := graph.select(name))}
         started = time.perf_counter()
-        with using(self._setup.backend), self._bounded():
+        with self._running():
             asked = np.concatenate([np.empty(0, np.int32), *sets.values()])
             logits = chunked_pass(
                 model.to(self._setup.device), graph, asked, chunk_bytes=self._setup.chunk_bytes

@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-from gtrain.inference.baselines import features_only
 from gtrain.inference.correct_smooth import CorrectAndSmooth
 from gtrain.inference.metrics import ValidationScores, evaluate
 from gtrain.inference.postprocess import Postprocessing, fit_postprocessing
@@ -13,7 +12,7 @@ from gtrain.memory import resident, tables
 from gtrain.report.details import report_details
 from tests.devices.stand_ins import META, meta
 from tests.graphs import plain_graph, typed_graph
-from tests.inference.test_postprocess import communities, judge, noisy_logits
+from tests.inference.test_postprocess import communities, features_only, judge, noisy_logits
 
 
 def after_training(graph, logits, device, monitor="accuracy"):
@@ -29,7 +28,7 @@ def after_training(graph, logits, device, monitor="accuracy"):
 @pytest.mark.parametrize("multi_label", [False, True])
 @pytest.mark.parametrize(("room", "device"), [(1 << 30, META), (1000, tables.HOST)], ids=["room", "no room"])
 def test_no_tensor_is_misplaced_and_the_host_stands_in_without_room(monkeypatch, multi_label, room, device):
-    monkeypatch.setattr("gtrain.inference.baselines._STEPS_OF_A_ROUND", 1)
+    monkeypatch.setattr("gtrain.runs.baselines._STEPS_OF_A_ROUND", 1)
     graph = typed_graph(multi_label=multi_label, weighted=True)
     with meta(monkeypatch, room):
         found, _ = after_training(graph, noisy_logits(graph, 1), META, "roc_auc" if multi_label else "loss")
@@ -37,7 +36,7 @@ def test_no_tensor_is_misplaced_and_the_host_stands_in_without_room(monkeypatch,
 
 
 def test_no_iteration_waits_for_the_device(monkeypatch):
-    monkeypatch.setattr("gtrain.inference.baselines._ROUNDS", 1)
+    monkeypatch.setattr("gtrain.runs.baselines._ROUNDS", 1)
     graph = plain_graph(weighted=True)
     logits, val = torch.empty(graph.target.count, 3, device=META), graph.splits["val"]
     with meta(monkeypatch) as rules:

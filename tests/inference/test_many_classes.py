@@ -5,13 +5,14 @@ import pytest
 from scipy.sparse import csr_array
 
 from gtrain import load_graph
-from gtrain.inference import baselines, correct_smooth, propagation
+from gtrain.inference import correct_smooth, propagation
 from gtrain.inference.needs import needs
 from gtrain.inference.postprocess import fit_postprocessing
 from gtrain.memory import limit, tables
 from gtrain.models import build_model
+from gtrain.runs import baselines
 from tests.inference.disk import watching_memory
-from tests.inference.test_postprocess import judge, propagating
+from tests.inference.test_postprocess import features_only, judge, propagating
 
 MIB = 1 << 20
 
@@ -39,12 +40,13 @@ def test_5000_classes_and_many_words_stay_within_a_small_bound(monkeypatch):
             fit_postprocessing(
                 spreading, tables.zeros(len(every), graph.num_outputs), smooth=True, calibrate=True
             )
-            baselines.features_only(graph, every, spreading.judge)
+            features_only(graph, every, spreading.judge)
             assert spreading.judge(spreading.logits(graph.splits["val"])) == 1
 
     after_training(with_words(600, 300, 400))  # which loads the kernels
     graph = with_words(5200, 5000, 25_000)  # a table takes 100 MiB, and a weight a word and class 480 MiB
     least = needs(build_model(graph, hidden=2), graph, MIB, spreading=True).memory
+    least += baselines.weight_bytes(graph, graph.num_outputs)
     assert least < 200 * MIB
     limit.trim()
     with limit.bounded(bound := limit.used() + least), watching_memory() as seen:
@@ -54,4 +56,4 @@ def test_5000_classes_and_many_words_stay_within_a_small_bound(monkeypatch):
 
 def test_words_are_learned_through_a_hidden_layer_where_classes_are_many():
     graph = with_words(3000, 300, 2000)
-    assert judge(graph, "test")(baselines.features_only(graph, graph.splits["test"], judge(graph))) > 0.9
+    assert judge(graph, "test")(features_only(graph, graph.splits["test"], judge(graph))) > 0.9

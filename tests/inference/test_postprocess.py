@@ -8,7 +8,6 @@ from torch_geometric.nn.models import CorrectAndSmooth as PygCorrectAndSmooth
 
 from gtrain import load_graph
 from gtrain.inference import adjacency, correct_smooth, propagation
-from gtrain.inference.baselines import features_only
 from gtrain.inference.correct_smooth import CorrectAndSmooth
 from gtrain.inference.metrics import ValidationScores
 from gtrain.inference.postprocess import Postprocessing, fit_postprocessing
@@ -17,6 +16,7 @@ from gtrain.inference.spreading import LabelPropagation
 from gtrain.kernels import backend
 from gtrain.labels import kind_of
 from gtrain.memory import tables
+from gtrain.runs.baselines import FeaturesOnly
 from tests.graphs import dense_relations, plain_arrays, plain_graph, typed_graph
 from tests.pairs import each_pair
 
@@ -42,6 +42,12 @@ def shuffled(graph, reads):
 
 def judge(graph, split="val"):
     return ValidationScores(graph, graph.splits[split], "accuracy")
+
+
+def features_only(graph, nodes, *options):
+    estimator = FeaturesOnly(graph, *options)
+    estimator.fit()
+    return estimator.logits(nodes)
 
 
 def propagating(graph):

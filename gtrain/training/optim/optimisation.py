@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from gtrain.training.config import TrainConfig
 from gtrain.training.optim.average import Average
@@ -14,6 +14,8 @@ from gtrain.training.optim.schedule import Schedule
 
 
 class Optimisation:
+    """The optimisers, with their schedule, loss scaler and moving average."""
+
     def __init__(self, model: nn.Module, config: TrainConfig, device: torch.device, precision: str) -> None:
         self._config, self._parameters = config, list(model.parameters())
         self.optimisers, self._frozen = make_optimisers(model, config)
@@ -39,10 +41,6 @@ class Optimisation:
     def clear(self) -> None:
         for parameter in self._parameters:
             parameter.grad = None
-
-    def backward(self, loss: Tensor) -> None:
-        if loss.requires_grad:  # a batch may reach nothing but frozen parameters
-            self.scaler.scale(loss).backward()
 
     def _with_gradients(self) -> list[torch.optim.Optimizer]:
         """The loss scaler refuses an optimiser that has none."""

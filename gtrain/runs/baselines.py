@@ -1,8 +1,8 @@
-"""A cheap model of the features alone, to compare with."""
+"""The estimators that a run is compared with: one reads no edges, and one no features."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -11,10 +11,12 @@ from torch import Tensor
 from gtrain.arrays import Array
 from gtrain.graph.graph import Graph
 from gtrain.inference.metrics import ValidationScores
+from gtrain.inference.propagation import PropagationBaseline
 from gtrain.kernels.ops import linear
 from gtrain.kernels.rows import Rows
 from gtrain.memory import buffers, resident, tables
 from gtrain.memory.transfer import send
+from gtrain.runs.estimator import Estimator
 
 _HIDDEN, _BATCH, _LEAST_BATCH = 128, 1024, 128
 _FLOATS_OF_A_BATCH, _BATCHES_AT_ONCE, _MOST_LOGITS = 1 << 19, 8, 1 << 20
@@ -22,6 +24,20 @@ _ROUNDS, _STEPS_OF_A_ROUND, _PATIENCE = 12, 20, 2
 _COPIES_OF_A_WEIGHT = 6  # itself, its gradient, two moments, the best so far and the next best
 _MOST_JUDGED, _MOST_LINEAR_CLASSES = 5_000, 2 * _HIDDEN
 _MLP_LR, _LINEAR_LR, _PRIOR = 0.01, 0.1, 0.1
+
+
+def baselines(propagation: PropagationBaseline, device: torch.device) -> dict[str, Estimator]:
+    """Return those that suit the graph, by their names in `metrics.json`.
+
+    `propagation` is shared with Correct and Smooth, which takes its number of steps.
+    """
+    graph = propagation.spreader.graph
+    found: dict[str, Estimator] = {}
+    if graph.target.features is not None:
+        found["features_only"] = FeaturesOnly(graph, propagation.judge, device)
+    if graph.num_edges:
+        found["label_propagation"] = propagation
+    return found
 
 
 def weight_bytes(graph: Graph, outputs: int) -> int:
@@ -39,27 +55,36 @@ def _is_linear(features: Rows, classes: int) -> bool:
     return features.is_sparse and classes <= _MOST_LINEAR_CLASSES
 
 
-def features_only(
-    graph: Graph, nodes: Array, judge: ValidationScores, device: torch.device = tables.HOST
-) -> Tensor:
-    """Return logits for `nodes` from a linear model of sparse features, or else a small MLP.
+@dataclass(eq=False)
+class FeaturesOnly:
+    """A linear model of sparse features, or else a small MLP.
 
-    Dense features are learned on `device`, if there is room. Sparse ones stay on the host.
+    Dense features are learned on `device`, if there is room. Sparse ones stay on the host. It has its own
+    loop, of a fixed number of steps, so that its cost does not grow with the graph as an epoch's does.
     """
-    rng = np.random.default_rng(0)
-    judge = ValidationScores(graph, rng.permutation(judge.nodes)[:_MOST_JUDGED], judge.monitor)
-    model = _Classifier.of(graph, rng, device)
-    best, kept, waited = -math.inf, model.weights, 0
-    with buffers.reusing():
-        for _ in _rounds(model, graph, rng):
-            if not len(judge.nodes):
-                continue
-            if (merit := judge(model.predict(judge.nodes))) > best:
-                best, kept, waited = merit, [weight.detach().clone() for weight in model.weights], 0
-            elif (waited := waited + 1) > _PATIENCE:
-                break
+
+    graph: Graph
+    judge: ValidationScores
+    device: torch.device = tables.HOST
+    _model: "_Classifier" = field(init=False)
+
+    def fit(self) -> None:
+        graph, rng = self.graph, np.random.default_rng(0)
+        judge = replace(self.judge, nodes=rng.permutation(self.judge.nodes)[:_MOST_JUDGED])
+        self._model = model = _Classifier.of(graph, rng, self.device)
+        best, kept, waited = -math.inf, model.weights, 0
+        with buffers.reusing():
+            for _ in _rounds(model, graph, rng):
+                if not len(judge.nodes):
+                    continue
+                if (merit := judge(model.predict(judge.nodes))) > best:
+                    best, kept, waited = merit, [weight.detach().clone() for weight in model.weights], 0
+                elif (waited := waited + 1) > _PATIENCE:
+                    break
         model.weights = kept
-        return model.predict(nodes)
+
+    def logits(self, nodes: Array) -> Tensor:
+        return self._model.predict(nodes)
 
 
 @dataclass(eq=False)
