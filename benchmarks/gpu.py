@@ -38,10 +38,11 @@ def ours(args: argparse.Namespace) -> float:
 
     import gtrain
     from gtrain.dataloaders import Loader
-    from gtrain.inference.layerwise import device_pass, evaluating
+    from gtrain.inference.layerwise import device_pass
     from gtrain.inference.needs import USUAL_CHUNK
     from gtrain.kernels.backend import using
     from gtrain.models import build_model
+    from gtrain.models.model import evaluating
 
     logging.basicConfig(level=logging.INFO)  # shows why a step is eager, if it is
     job, name, precision = args.job

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
     from gtrain.errors import InputError
     from gtrain.graph.graph import Graph
-    from gtrain.inference.layerwise import chunked_pass
+    from gtrain.inference.exact import chunked_pass
     from gtrain.readers.load import load_graph
     from gtrain.runs.saved import load_run
     from gtrain.runs.train import train
@@ -23,7 +23,7 @@ _HOMES = {
     "Graph": "graph.graph",
     "InputError": "errors",
     "Trainer": "training.trainer",
-    "chunked_pass": "inference.layerwise",
+    "chunked_pass": "inference.exact",
     "load_graph": "readers.load",
     "load_run": "runs.saved",
     "train": "runs.train",

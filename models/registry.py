@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gtrain.errors import unknown
+from gtrain.errors import InputError, unknown
 from gtrain.models.gat import Gat, Rgat
 from gtrain.models.gcn import Gcn
 from gtrain.models.layer import Layer
@@ -22,6 +22,11 @@ LAYERS: dict[str, type[Layer]] = {
 
 
 def find_layer(name: Any) -> type[Layer]:
+    if isinstance(name, str) and name.endswith("()"):  # see `module_name`
+        raise InputError(
+            f"This run's model is your own {name[:-2]}, of which a run keeps only the weights. "
+            f"Give such a module again, in Python: model={name[:-2]}(...)"
+        )
     if not isinstance(name, str) or ":" in name:
         return UserLayer
     if name not in LAYERS:

@@ -27,6 +27,8 @@ from gtrain.models.mlp import Mlp
 from gtrain.models.registry import LAYERS, find_layer
 from gtrain.models.user import UserLayer
 
+_BYTES_OF_AN_EDGE = 32  # in a layer's matrix and in its transpose
+
 
 class Stage(nn.Module):
     """A layer and, unless it is the last, its residual connection and activation."""
@@ -54,6 +56,8 @@ class Stage(nn.Module):
 
 
 class Network(nn.Module):
+    """gtrain's own `Model`. It also takes tensor batches, and can be run one layer at a time."""
+
     def __init__(self, graph: Graph, config: ModelConfig, outputs: int | None = None) -> None:
         """`outputs` is for saved weights, since `graph` may lack the labels that they were trained on."""
         super().__init__()
@@ -63,6 +67,8 @@ class Network(nn.Module):
         _warn_of_unread_keys(config, kind)
         self.config, self.shape = config, _shape(graph)
         self.classes, self.label_kind = graph.classes[:outputs], type(graph.examples.kind)
+        self.outputs, self.label_inputs = outputs, config.label_inputs
+        self.has_batch_norm = config.norm == "batch"
         self.encoder = InputEncoder(graph, config, outputs, kind.takes_sparse)
         kinds = [kind] * config.layers + [Mlp] * config.classifier
         widths = [self.encoder.width, *[config.hidden] * (len(kinds) - 1), outputs]
@@ -73,6 +79,10 @@ class Network(nn.Module):
 
     def each_stage(self) -> Iterator[Stage]:
         return cast(Iterator[Stage], iter(self.stages))
+
+    @property
+    def module(self) -> nn.Module:
+        return self
 
     @property
     def hops(self) -> int:
@@ -109,12 +119,44 @@ class Network(nn.Module):
         """Return all that this model reads of a batch as CPU tensors, ready to be sent to its device."""
         batch = self._hiding_labels(batch)
         blocks = tuple(map(TensorBlock.of, batch.blocks)) if self.takes_tensor_blocks else batch.blocks
-        inputs = TensorInputs.of(batch.inputs, self.device, self.config.label_inputs, cache)
+        inputs = TensorInputs.of(batch.inputs, self.device, self.label_inputs, cache)
         return TensorBatch.of(batch, blocks, inputs)
+
+    def drop_padding(self, inputs: TensorInputs) -> None:
+        """After a backward pass over a padded batch, take the padding out of the gradients."""
+        self.encoder.drop_padding(inputs)
+
+    def reads_in_place(self, fanout: int) -> bool:
+        """Tell whether the first layer aggregates straight from the feature table, at so many edges a row."""
+        encoder, layer = self.encoder, next(self.each_stage()).layer
+        changes = encoder.types or encoder.labels is not None or encoder.norm is not None or encoder.dropout
+        return not changes and not layer.projects_first(fanout + 1, 1, fanout)
+
+    def working_bytes(self, batch: Batch | TensorBatch) -> int:
+        blocks, floats = iter(batch.blocks), 0
+        for part in batch.inputs.types:
+            if part.features is not None and not isinstance(table := part.features.table, Tensor):
+                floats += 4 * len(table.indices)
+        sparse = not self.encoder.types and floats > 0
+        for layer in (stage.layer for stage in self.each_stage()):
+            block = next(blocks) if layer.reads_edges else None
+            destinations = block.num_destinations if block else len(batch.output_nodes)
+            sources, edges = (block.num_sources, block.num_edges) if block else (destinations, 0)
+            floats += sources * (layer.outputs if sparse else layer.inputs) + 3 * destinations * layer.outputs
+            floats += edges * (layer.edge_floats + _BYTES_OF_AN_EDGE // 4)
+            sparse = False
+        return 4 * floats
+
+    def settings(self) -> dict[str, Any]:
+        return self.config.model_dump()
+
+    def embedding_names(self) -> list[str]:
+        """Return the name that each node type's learned rows have among the weights, if it has any."""
+        return [f"encoder.types.{number}.embedding.weight" for number in range(len(self.encoder.types))]
 
     def _hiding_labels(self, batch: Batch) -> Batch:
         """Outside gtrain's training, as in a loop of the user's own, no output node sees its label."""
-        return hide_outputs(batch) if self.config.label_inputs and batch.inputs.hidden is None else batch
+        return hide_outputs(batch) if self.label_inputs and batch.inputs.hidden is None else batch
 
     def check_fits(self, graph: Graph) -> None:
         """Refuse a graph that the weights were not made for. Kernels would read past their ends."""
@@ -143,7 +185,7 @@ class Network(nn.Module):
                     f"This graph numbers the classes otherwise: number {number} is {given!r}, and the model "
                     f"was built for {built!r}. A saved run's `predict` and `evaluate` match classes by name."
                 )
-        if self.config.label_inputs and len(train := graph.splits["train"]):
+        if self.label_inputs and len(train := graph.splits["train"]):
             last = kind.count_outputs(graph.labels[train]) - 1
             if last >= len(self.classes):
                 raise InputError(

@@ -14,15 +14,15 @@ from gtrain.errors import InputError
 from gtrain.graph.batch import Batch
 from gtrain.graph.device_graph import keep_features
 from gtrain.graph.tensor_batch import TensorBatch
-from gtrain.inference.layerwise import evaluating
 from gtrain.memory import tables, transfer
 from gtrain.memory.chunks import AT_ONCE, pieces_of
+from gtrain.models.model import Model, evaluating
 from gtrain.models.stack import Network
 
 
-def scoring_source(model: Network, loader: Loader, ranks: Ranks) -> BatchSource | None:
-    """Return the source that converts batches and copies them to the model's GPU, if it has one."""
-    if not transfer.is_remote(device := model.device):
+def scoring_source(model: Model, loader: Loader, ranks: Ranks) -> BatchSource | None:
+    """Return the source that converts batches and copies them to a network's GPU, if it has one."""
+    if not isinstance(model, Network) or not transfer.is_remote(device := model.device):
         return None
 
     def converted(job: Job) -> TensorBatch:
@@ -32,19 +32,20 @@ def scoring_source(model: Network, loader: Loader, ranks: Ranks) -> BatchSource 
     return BatchSource(lambda jobs: in_order(converted, jobs, threads), loader.config.prefetch, device)
 
 
-def loader_pass(model: Network, loader: Loader, ranks: Ranks = ALONE) -> Tensor:
-    keep_features(loader.graph, model.device)
+def loader_pass(model: Model, loader: Loader, ranks: Ranks = ALONE) -> Tensor:
+    if isinstance(model, Network):
+        keep_features(loader.graph, model.device)
     source = scoring_source(model, loader, ranks)
     with loader.feed(model.hops, False, [0], share=ranks.share, source=source) as feed:
         return sampled_pass(model, feed.next_epoch()[1], loader.nodes, ranks)
 
 
 def sampled_pass(
-    model: Network, batches: Iterable[Batch | TensorBatch], asked: Array, ranks: Ranks = ALONE
+    model: Model, batches: Iterable[Batch | TensorBatch], asked: Array, ranks: Ranks = ALONE
 ) -> Tensor:
     """Return fp32 logits for `asked`, in that order. All ranks' batches must output each of them once."""
     distinct, outputs = np.unique(asked), [np.empty(0, np.int32)]
-    table = tables.zeros(len(distinct), [*model.each_stage()][-1].layer.outputs)
+    table = tables.zeros(len(distinct), model.outputs)
     with evaluating(model):
         for nodes, logits in _answers(model, batches):
             outputs.append(nodes)
@@ -60,7 +61,7 @@ def sampled_pass(
     return table if np.array_equal(asked, distinct) else tables.taken(table, distinct.searchsorted(asked))
 
 
-def _answers(model: Network, batches: Iterable[Batch | TensorBatch]) -> Iterator[tuple[Array, Tensor]]:
+def _answers(model: Model, batches: Iterable[Batch | TensorBatch]) -> Iterator[tuple[Array, Tensor]]:
     """Yield output nodes and their logits on the host, of several batches: a copy waits for the device."""
     nodes, logits, floats = [], [], 0
     for batch in batches:

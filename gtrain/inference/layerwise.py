@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -13,25 +12,24 @@ from pydantic import ByteSize
 from torch import Tensor
 
 from gtrain.arrays import Array
-from gtrain.distributed.ranks import ALONE, Ranks
+from gtrain.distributed.ranks import Ranks
 from gtrain.graph.block import Block
 from gtrain.graph.device_graph import DeviceGraph
 from gtrain.graph.graph import Graph
 from gtrain.graph.hops import full_block
 from gtrain.graph.locality import order_if_it_pays
 from gtrain.inference.blocks import edges_into, listed_block, running_edges, with_neighbours
-from gtrain.inference.needs import USUAL_CHUNK, device_chunk_budget, needs, tables_fit
+from gtrain.inference.needs import USUAL_CHUNK, device_chunk_budget, tables_fit
 from gtrain.inference.on_device import DevicePass
 from gtrain.inference.sources import Encoded, Source, Table
 from gtrain.kernels import backend, cuda
 from gtrain.kernels.rows import Rows
 from gtrain.memory import buffers, resident, tables, transfer
-from gtrain.memory.limit import bounded
-from gtrain.models import label_inputs
 from gtrain.models.layer import Layer
+from gtrain.models.model import evaluating
 from gtrain.models.stack import Network, Stage
 from gtrain.models.user import UserLayer
-from gtrain.settings import Bytes, Settings, read_bound
+from gtrain.settings import Bytes, Settings
 
 _BYTES_OF_AN_EDGE = 48  # its place in the graph and the block, its weights, and its share of the node list
 _COPIES_OF_A_ROW = 3
@@ -41,6 +39,8 @@ Fold = tuple[Array, Array | None]  # a mask over the asked nodes, and the labels
 
 
 class InferenceConfig(Settings):
+    """The `inference.*` keys."""
+
     section: ClassVar[str] = "inference"
 
     chunk_bytes: Bytes = ByteSize(USUAL_CHUNK)
@@ -48,47 +48,24 @@ class InferenceConfig(Settings):
     The default counts once for every two CPU threads."""
 
 
-def chunked_pass(
-    model: Network,
-    graph: Graph,
-    nodes: Any = None,
-    *,
-    memory: Any = None,
-    chunk_bytes: int | str | None = None,
-    embeddings: bool = False,
-) -> Tensor:
-    """Return exact fp32 logits, a row for each of `nodes` in their order (by default all of the target type).
-
-    Only what those nodes need is computed. With `embeddings`, return the last layer's input instead.
-    Tables that do not fit in `memory`, or in what is free, are mapped files; so may the result be.
-    """
-    limit = read_bound(memory)
-    with (resident.bounded if transfer.is_remote(model.device) else bounded)(limit):
-        if limit is not None:
-            needs(model, graph, _chunk_bytes(chunk_bytes), whole=nodes is None).check()
-        return layerwise_inference(ALONE, model, graph, nodes, chunk_bytes=chunk_bytes, embeddings=embeddings)
-
-
 def layerwise_inference(
     ranks: Ranks,
     model: Network,
     graph: Graph,
-    nodes: Any = None,
-    *,
-    chunk_bytes: int | str | None = None,
-    embeddings: bool = False,
-    folds: Callable[[Graph, Array], list[Fold]] = label_inputs.folds,
+    nodes: Any,
+    chunk_bytes: int,
+    embeddings: bool,
+    folds: Callable[[Graph, Array], list[Fold]],
 ) -> Tensor:
-    """`chunked_pass`, in which each rank computes a part of each layer's rows, and all get the result."""
+    """`exact_inference` for a network. Each rank computes a part of each layer's rows."""
     model.check_fits(graph)
-    chunk_bytes = _chunk_bytes(chunk_bytes)
     asked = np.arange(graph.target.count, dtype=np.int32) if nodes is None else graph.select(nodes)
     *stages, last = model.each_stage()
     stages, width = (stages, last.layer.inputs) if embeddings else ([*stages, last], last.layer.outputs)
     if not len(asked):
         return torch.empty(0, width)
     with evaluating(model):
-        passes: list[Fold] = folds(graph, asked) if model.config.label_inputs else [(asked >= 0, None)]
+        passes: list[Fold] = folds(graph, asked) if model.label_inputs else [(asked >= 0, None)]
         if not backend.compiled(model.device):
             rows = device_pass(model, graph, stages, None if nodes is None else asked, passes, chunk_bytes)
             if all(ranks.gather("a pass on the device", rows is not None)) and rows is not None:
@@ -134,25 +111,10 @@ def device_pass(
         return None
 
 
-def _chunk_bytes(given: int | str | None) -> int:
-    options: dict[str, Any] = {} if given is None else {"chunk_bytes": given}
-    return int(InferenceConfig(**options).chunk_bytes)
-
-
-@contextmanager
-def evaluating(model: Network) -> Iterator[None]:
-    """Run in fp32, without dropout or gradients, and leave the model's mode as it was."""
-    was_training = model.training
-    model.eval()
-    try:
-        with torch.no_grad(), torch.autocast(model.device.type, enabled=False), buffers.reusing():
-            yield
-    finally:
-        model.train(was_training)
-
-
 @dataclass(frozen=True, eq=False)
 class _Needed:
+    """What one table must hold."""
+
     nodes: Array  # of one table, in the order of its rows
     edges: int  # into them
 
@@ -177,6 +139,8 @@ def _projects(layer: Layer, sources: _Needed, destinations: _Needed) -> bool:
 
 @dataclass(eq=False)
 class _Pass:
+    """One pass with the graph on the host, in chunks of about `budget` bytes."""
+
     model: Network
     graph: Graph
     budget: int

@@ -7,9 +7,11 @@ import torch
 
 from gtrain.graph.graph import Graph
 from gtrain.memory import limit, resident, scratch, transfer
+from gtrain.models.model import Model
 from gtrain.models.stack import Network
 
 USUAL_CHUNK = 32 << 20  # bytes
+_LARGEST_BATCH = 16 << 30
 _THREADS_OF_A_CHUNK = 2
 _CHUNKS_IN_THE_BOUND, _CHUNKS_IN_THE_ROOM = 16, 8
 _COPIES_OF_A_CHUNK = 2  # reused buffers outlast their chunk
@@ -22,6 +24,8 @@ _BYTES_OF_A_PREDICTION = 64
 
 @dataclass(frozen=True)
 class Needs:
+    """The memory and the disk that some work takes."""
+
     memory: int  # the least private bytes, on top of those in use
     disk: int  # the most bytes of tables at one time, all of which may go to the scratch folder
 
@@ -56,16 +60,30 @@ def chunk_budget(chunk_bytes: int) -> int:
     return min(chunk_bytes, *(bound // _CHUNKS_IN_THE_BOUND for bound in bounds if bound is not None))
 
 
+def whole_batch_budget(chunk_bytes: int, device: torch.device) -> int:
+    """Return the bytes for a batch with all neighbours. Small ones repeat much work, so it takes what it can.
+
+    The size falls in halves, so that small changes in the free memory do not change the batches.
+    """
+    room = min(limit.room(), resident.room(device)) if transfer.is_remote(device) else limit.room()
+    budget = _LARGEST_BATCH if chunk_bytes == USUAL_CHUNK else chunk_bytes
+    while budget > max(1, room // 2):
+        budget //= 2
+    return budget
+
+
 def needs(
-    model: Network, graph: Graph, chunk_bytes: int, *, spreading: bool = False, whole: bool = True
+    model: Model, graph: Graph, chunk_bytes: int, *, spreading: bool = False, whole: bool = True
 ) -> Needs:
     """Return the needs of a pass, its scores and its predictions.
 
     `spreading` is for Correct and Smooth and label propagation. Unless the pass is for the `whole` graph,
     the size of its tables is not known yet, and is left out.
     """
-    lists = graph.num_nodes * (_BYTES_OF_A_NODE + _BYTES_OF_A_NODE_A_LAYER * len(model.stages))
-    tables = max(_of_a_pass(model, graph), _after_a_pass(graph, len(model.classes) + 1, spreading))
+    layers = len(model.stages) if isinstance(model, Network) else 1
+    of_a_pass = _of_a_pass(model, graph) if isinstance(model, Network) else 0  # else only its result
+    lists = graph.num_nodes * (_BYTES_OF_A_NODE + _BYTES_OF_A_NODE_A_LAYER * layers)
+    tables = max(of_a_pass, _after_a_pass(graph, model.outputs + 1, spreading))
     chunks = _COPIES_OF_A_CHUNK * chunk_budget(int(chunk_bytes)) if limit.bound() else 0  # else they halve
     work = min(max(limit.WORK, chunks), _MOST_WORK_OF_A_BYTE * (tables + 4 * graph.num_edges))
     return Needs(lists + work, tables if whole else 0)

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
 from gtrain.models.registry import find_layer
+from gtrain.models.user_model import hops_of
 from gtrain.runs.config import RunConfig, merge, parse
 from gtrain.runs.rules import Rule, rules
 from gtrain.runs.traits import Traits
@@ -19,6 +21,8 @@ def choices(given: Mapping[str, Any], graph: Graph) -> list[Rule]:
     if hops := asked.sampler.hops:
         found.append(Rule("the sampler's hops", {"model.layers": hops}))
     taken = {f"{name}.{key}" for name, table in given.items() if isinstance(table, dict) for key in table}
+    if asked.model.module is not None:  # no model.* key acts on it
+        taken |= {f"model.{key}" for key in type(asked.model).model_fields}
     acting: list[Rule] = []
     for rule in reversed(found):
         if left := {key: value for key, value in rule.settings.items() if key not in taken}:
@@ -33,17 +37,25 @@ def resolve(given: Mapping[str, Any], graph: Graph) -> RunConfig:
 
 def resolve_with(acting: Sequence[Rule], given: Mapping[str, Any], graph: Graph) -> RunConfig:
     config = parse(merge(*(rule.settings for rule in acting), given))
-    device = find_device(config.device)
+    device, model = find_device(config.device), config.model
+    hops = model.layers if find_layer(model.name).reads_edges else 0
+    if model.module is not None:
+        stated = model.layers if "layers" in model.model_fields_set else None
+        hops = hops_of(model.module, config.sampler.hops or stated)
+        model = model.model_copy(update={"layers": max(hops, 1)})
+        if stated not in (None, model.layers):
+            raise InputError(f"model.layers={stated} cannot act on your module of {hops} hops. Remove it.")
     chosen: dict[str, Any] = {
         "adapt": False,  # the rules have acted, and must not set what a saved config leaves out
         "device": str(device),
-        "precision": find_precision(config.precision, device, graph),
+        "precision": find_precision(config.precision, device, graph, model.module is not None),
+        "model": model,
         "train": config.train.model_copy(update={"epoch_min": config.train.least_epochs}),
     }
-    if find_layer(config.model.name).reads_edges:
-        sampler = config.sampler.resolved(graph, config.model.layers)
+    if hops:
+        sampler = config.sampler.resolved(graph, hops)
         if not config.train.find_batch_size:  # which resolves it for each size that it tries
             chosen["sampler"] = sampler
         if evaluator := config.eval_sampler or sampler.evaluator():
-            chosen["eval_sampler"] = evaluator.resolved(graph, config.model.layers)
+            chosen["eval_sampler"] = evaluator.resolved(graph, hops)
     return config.model_copy(update=chosen)

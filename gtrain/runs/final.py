@@ -19,7 +19,7 @@ from gtrain.inference.metrics import ValidationScores, evaluate
 from gtrain.inference.propagation import PropagationBaseline
 from gtrain.inference.spreading import LabelPropagation
 from gtrain.memory import tables
-from gtrain.models.stack import Network
+from gtrain.models.model import Model
 from gtrain.report.details import report_details
 from gtrain.report.score_rows import main_group
 from gtrain.runs import folder as run_folder
@@ -42,7 +42,7 @@ def finish(
 
     All ranks share the passes of the network. The first does the rest.
     """
-    seconds, model, ranks = dict(seconds), state.model, state.ranks
+    seconds, model, ranks = dict(seconds), state.net, state.ranks
     facts: dict[str, Any] = {}
     if config.eval_sampler is not None:
         facts["sampled"] = _sampled(config, graph, model, ranks)
@@ -102,7 +102,7 @@ def _baseline_scores(estimators: dict[str, Estimator], graph: Graph, groups: Gro
     return found
 
 
-def _sampled(config: RunConfig, graph: Graph, model: Network, ranks: Ranks) -> dict[str, Any]:
+def _sampled(config: RunConfig, graph: Graph, model: Model, ranks: Ranks) -> dict[str, Any]:
     assert config.eval_sampler is not None
     options, scores = {"seed": config.seed, **dict(config.loader)}, {}
     for name in _held_out(graph):

@@ -17,13 +17,14 @@ from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
 from gtrain.graph.ids import Ids
 from gtrain.inference.blocks import with_neighbours
-from gtrain.inference.layerwise import Fold, layerwise_inference
+from gtrain.inference.exact import exact_inference
+from gtrain.inference.layerwise import Fold
 from gtrain.inference.metrics import check_finite, evaluate, score_groups
 from gtrain.inference.postprocess import Postprocessing, fit_postprocessing
 from gtrain.inference.propagation import PropagationBaseline
 from gtrain.inference.spreading import LabelPropagation
 from gtrain.memory import tables
-from gtrain.models.stack import Network
+from gtrain.models.model import Model
 from gtrain.readers.tables.numbering import read_ids
 from gtrain.runs.config import FinalConfig
 from gtrain.runs.output import prediction_table
@@ -40,7 +41,7 @@ class Predictor:
     That of a saved run (restore.py) computes only what the asked nodes depend on.
     """
 
-    model: Network
+    model: Model
     graph: Graph  # with the run's split; only its training labels are read
     data: Graph  # the same, with the labels to score against
     folds: Array  # for each target node, the fold that its label was hidden with in the run, or -1
@@ -52,7 +53,7 @@ class Predictor:
     _final: Tensor | None = None  # the same, post-processed
 
     @classmethod
-    def after_training(cls, model: Network, graph: Graph, chunk_bytes: int) -> "Predictor":
+    def after_training(cls, model: Model, graph: Graph, chunk_bytes: int) -> "Predictor":
         split, folds = TrainingSplit.of(graph), np.full(graph.target.count, -1, np.int8)
         folds[split.train] = split.folds
         return cls(model, graph, graph, folds, split.commonest, chunk_bytes)
@@ -140,7 +141,7 @@ class Predictor:
 
     def _infer(self, nodes: Array | None, ranks: Ranks = ALONE, *, embeddings: bool = False) -> Tensor:
         options: dict[str, Any] = {"chunk_bytes": self.chunk_bytes, "embeddings": embeddings}
-        return layerwise_inference(ranks, self.model, self.graph, nodes, folds=self._folds, **options)
+        return exact_inference(ranks, self.model, self.graph, nodes, folds=self._folds, **options)
 
     def _folds(self, graph: Graph, nodes: Array) -> list[Fold]:
         train, own = graph.splits["train"], self.folds[nodes]

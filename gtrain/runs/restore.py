@@ -17,7 +17,9 @@ from gtrain.files import check_format
 from gtrain.graph.graph import Graph
 from gtrain.graph.ids import Ids
 from gtrain.inference.postprocess import Postprocessing
+from gtrain.models.model import Model
 from gtrain.models.stack import Network
+from gtrain.models.user_model import as_model
 from gtrain.readers.align import load_like
 from gtrain.readers.schema import Schema
 from gtrain.runs import folder as run_folder
@@ -41,8 +43,8 @@ def reading_config(folder: Path, settings: Mapping[str, Any]) -> RunConfig:
     given = merge(settings)
     parse(given)
     for key, value in given.items():
-        own_layer = key == "model" and list(value) == ["name"]  # one that has no import path
-        if key not in _CHANGEABLE and not own_layer:
+        own_code = key == "model" and list(value) == ["name"]  # a module, or a layer without an import path
+        if key not in _CHANGEABLE and not own_code:
             raise InputError(
                 f"{key} was settled by training. Here you can set device, backend, memory, data.*, "
                 "inference.* and final.*."
@@ -62,21 +64,24 @@ def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | Non
     else:
         _warn_of_respelt_ids(schema.node_types[0].ids, graph.target.ids, rows[0])
     known, folds = seen.apply_to(graph, _places(schema, graph, rows))
+    device = find_device(config.device)
+    model: Model
     with torch.random.fork_rng(devices=[]):
-        model = Network(known, config.model, schema.outputs)
-    fallbacks |= dict(_move_embeddings(weights, model, graph, rows))
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        cause = str(error).splitlines()[-1].strip()
-        raise InputError(f"The weights in {folder} do not fit its {run_folder.CONFIG}: {cause}") from None
+        if (module := config.model.module) is not None:
+            load_weights(module, weights, folder)
+            model = as_model(module, known, device, config.model.layers)
+            _warn_of_moved_embeddings(module, schema, rows)
+        else:
+            model = network = Network(known, config.model, schema.outputs)
+            fallbacks |= dict(_move_embeddings(weights, network, graph, rows))
+            load_weights(network, weights, folder)
+            network.to(device)
     _report(rows[0], schema.node_types[0].count, fallbacks)
-    if config.model.label_inputs and (found := len(known.splits["train"])) < len(seen.train):
+    if model.label_inputs and (found := len(known.splits["train"])) < len(seen.train):
         log.warning(
             f"The model reads its neighbours' training labels, and this data has {found:,} of the "
             f"{len(seen.train):,} training nodes. Far from them it may do worse than its scores say."
         )
-    model.to(find_device(config.device)).eval()
     chunk_bytes, postprocessing = int(config.inference.chunk_bytes), _postprocessing(folder, config, known)
     return Predictor(model, known, graph, folds, seen.commonest, chunk_bytes, postprocessing, fallbacks)
 
@@ -86,6 +91,21 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
         weights, metadata = archive.read_tensors(file)
         check_format(file, metadata.get("format"), records.WEIGHTS_FORMAT)
     return weights
+
+
+def load_weights(module: nn.Module, weights: dict[str, Tensor], folder: Path) -> None:
+    """Load a run's weights. If they do not fit, the module stays as it is."""
+    own = module.state_dict(keep_vars=True)
+    for name in {**weights, **own}:
+        if name not in own or name not in weights:
+            cause = f"only one of the two has {name}"
+        elif not nn.parameter.is_lazy(own[name]) and own[name].shape != weights[name].shape:
+            cause = f"{name} was saved as {tuple(weights[name].shape)}, and is {tuple(own[name].shape)}"
+        else:
+            continue
+        what = f"its {run_folder.CONFIG}" if isinstance(module, Network) else f"this {type(module).__name__}"
+        raise InputError(f"The weights in {folder} do not fit {what}: {cause}.")
+    module.load_state_dict(weights)
 
 
 def _places(schema: Schema, graph: Graph, rows: list[Array]) -> Array:
@@ -133,19 +153,26 @@ def _move_embeddings(
     weights: dict[str, Tensor], model: Network, graph: Graph, rows: list[Array]
 ) -> Iterator[tuple[str, int]]:
     """Put each learned row where its node now is. A new node gets zeros, which leaves its type's vector."""
-    names = {module: name for name, module in model.named_modules()}
-    for encoder, kind, of_type in zip(model.encoder.types, graph.node_types, rows, strict=False):
-        new = of_type < 0
-        if (
-            isinstance(table := encoder.embedding, nn.Embedding)
-            and (key := f"{names[table]}.weight") in weights
-        ):
-            weights[key] = weights[key][torch.from_numpy(of_type).long()]
-            weights[key][torch.from_numpy(new)] = 0
+    own = model.state_dict()
+    for name, kind, of_type in zip(model.embedding_names(), graph.node_types, rows, strict=False):
+        if name in own and name in weights:
+            weights[name] = weights[name][torch.from_numpy(of_type).long()]
+            weights[name][torch.from_numpy(new := of_type < 0)] = 0
             if new.any():
                 yield f"nodes of the type {kind.name!r} without a learned embedding", int(new.sum())
         elif not kind.count:
-            weights.pop(f"{names[encoder]}.embedding.weight", None)
+            weights.pop(name, None)
+
+
+def _warn_of_moved_embeddings(module: nn.Module, schema: Schema, rows: list[Array]) -> None:
+    """gtrain cannot move the rows of a user's embedding, since it does not know what they stand for."""
+    sizes = {table.num_embeddings for table in module.modules() if isinstance(table, nn.Embedding)}
+    for kind, of_type in zip(schema.node_types, rows, strict=False):
+        if kind.count in sizes and not np.array_equal(of_type, np.arange(len(of_type))):
+            log.warning(
+                f"Your module seems to have an embedding for each node of the type {kind.name!r}, and this "
+                "data has other nodes or another order. If so, its answers are wrong: keep those of training."
+            )
 
 
 def _report(target_rows: Array, trained: int, fallbacks: dict[str, int]) -> None:

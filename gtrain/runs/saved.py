@@ -3,7 +3,8 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,7 @@ class Run:
     history: list[dict[str, Any]] = field(repr=False)
     # What was given in Python, and has no name to be found again by.
     _graph: Graph | None = field(default=None, repr=False)
-    _layer: Any = field(default=None, repr=False)
+    _model: Any = field(default=None, repr=False)  # `model.name`: a layer, or a whole module
 
     def predict(
         self,
@@ -56,7 +57,8 @@ class Run:
         `source` is anything that `load_graph` takes; by default the training data. `ids` may be the `Path`
         of a file of them. `out` is a .csv or .parquet file to write as well. `same_nodes` says whether an
         id, or without ids a position, means the node that it meant in training. `settings` are `device`,
-        `backend`, `memory`, and the `data.*`, `inference.*` and `final.*` keys.
+        `backend`, `memory`, and the `data.*`, `inference.*` and `final.*` keys. A run that trained a module
+        of your own loads its weights into the one that is given as `model`.
         """
         file = None if out is None else Path(out).expanduser()
         if file is not None:
@@ -90,10 +92,13 @@ class Run:
     ) -> Iterator[Predictor]:
         run_files.read_settings(self.path)
         run_files.check_schema(self.path)
-        config = reading_config(self.path, merge({"model": self._layer} if self._layer else {}, settings))
+        config = reading_config(self.path, merge({"model": self._model} if self._model else {}, settings))
         if source is None and config.data.edges is None:
             source = self._training_data(config.dataset)
-        with running_with(config.backend, config.memory, find_device(config.device)):
+        with running_with(config.backend, config.memory, find_device(config.device)), ExitStack() as stack:
+            if (module := config.model.module) is not None and module is self._model:
+                # It may have been trained further since, and must keep those weights.
+                stack.callback(module.load_state_dict, deepcopy(module.state_dict()))
             predictor = restore(self.path, config, source, same_nodes)
             smooths = predictor.postprocessing.correct_and_smooth is not None
             work = {"spreading": smooths, "whole": whole or smooths}

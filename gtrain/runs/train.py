@@ -16,7 +16,9 @@ from gtrain.distributed.ranks import ALONE, Ranks, join
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
 from gtrain.inference.needs import needs
+from gtrain.models.model import Model
 from gtrain.models.stack import Network
+from gtrain.models.user_model import as_model
 from gtrain.readers import named
 from gtrain.readers.load import load_graph
 from gtrain.runs import folder as run_folder
@@ -27,6 +29,7 @@ from gtrain.runs.defaults import choices, resolve_with
 from gtrain.runs.final import finish
 from gtrain.runs.locating import exists, located_files
 from gtrain.runs.recipes import read_config
+from gtrain.runs.restore import load_weights, read_weights
 from gtrain.runs.run_files import is_run, read_history, read_metrics, write_report
 from gtrain.runs.saved import Run, save_inputs
 from gtrain.runs.sharing import shared_graph
@@ -53,7 +56,8 @@ def train(
     """Train on anything that `load_graph` takes (by default the digits demo), and write a run folder.
 
     `settings` are the keys of the command, with a dict for a section. They win over `config`, a TOML
-    file or a recipe's name. With `resume`, the run in `out` goes on, or is returned if it has finished.
+    file or a recipe's name. `model` may be a torch module of your own, which is trained in place.
+    With `resume`, the run in `out` goes on, or is returned if it has finished.
     Under torchrun, all ranks must call this, and train one model.
     """
     from_file, own = merge(read_config(config) if config else {}), merge(settings)
@@ -90,10 +94,10 @@ def start(
 
 def fit(
     config: RunConfig, graph: Graph, callbacks: Sequence[Any] = ()
-) -> tuple[Network, list[dict[str, Any]]]:
+) -> tuple[torch.nn.Module, list[dict[str, Any]]]:
     """Train as a run with these resolved settings does, but write nothing and score no test node."""
     with _seeded(config), _running(config):
-        model = _network(config, graph)
+        model = _model(config, graph)
         session = prepare(_setup(config, callbacks), model, *_loaders(config, graph, model.hops))
         session.take_initial_weights()
         session.run()
@@ -158,14 +162,14 @@ class _Job:
         finished = on_first((folder / run_folder.METRICS).is_file)
         done = finished and _without_place(config) == _without_place(stored)
         if done and self.source is None and config.data == stored.data:
-            return on_first(lambda: _finished(folder))
+            return self._finished(folder, config, None)
         if not _names_data(self.source, config):
             raise InputError(f"The run in {folder} was given its graph in Python. Pass the same one again.")
         graph = self._graph(self._source(config), config)
         data = fingerprint.of_data(graph)
         on_first(lambda: resuming.check_data(folder, data))
         if done:
-            return on_first(lambda: _finished(folder))
+            return self._finished(folder, config, None if _names_data(None, config) else graph)
         session = self._session(config, graph)
         session.write_to(folder, data)
         if not session.resume() and finished:
@@ -175,6 +179,17 @@ class _Job:
             )
         self._start_folder(folder, config, graph, data)
         return folder, config, session
+
+    def _finished(self, folder: Path, config: RunConfig, unnamed: Graph | None) -> Run:
+        """Return a run that has nothing left to do. A user's module gets its weights, as if just trained."""
+        log.info(f"The run in {folder} has finished. A higher train.epoch_max would train it further.")
+        on_first = self.ranks.on_first
+        if not self.ranks.rank and not (folder / run_folder.REPORT).exists():  # written after the metrics
+            write_report(folder)
+        if (module := config.model.module) is not None:
+            load_weights(module, on_first(lambda: read_weights(folder)), folder)
+        metrics, history = on_first(lambda: (read_metrics(folder), read_history(folder)))
+        return Run(folder, metrics, history, unnamed, config.model.name)
 
     def _source(self, config: RunConfig) -> Any:
         return config.dataset if self.source is None else self.source
@@ -192,7 +207,7 @@ class _Job:
 
     def _session(self, config: RunConfig, graph: Graph) -> Session:
         self.stack.enter_context(_seeded(config))
-        started, model = time.perf_counter(), _network(config, graph)
+        started, model = time.perf_counter(), _model(config, graph)
         _check_final_pass(config, graph, model, len(self.ranks.local))
         with self.ranks.leader_first():
             loaders = _loaders(config, graph, model.hops)
@@ -213,13 +228,6 @@ def _as_planned(config: RunConfig, session: Session) -> RunConfig:
         update={"batch_bytes": session.state.batch_bytes, "find_batch_size": False}
     )
     return config.model_copy(update={"train": train, "sampler": session.loader.sampler})
-
-
-def _finished(folder: Path) -> Run:
-    log.info(f"The run in {folder} has finished. A higher train.epoch_max would train it further.")
-    if not (folder / run_folder.REPORT).exists():  # it is written after the metrics
-        write_report(folder)
-    return Run(folder, read_metrics(folder), read_history(folder))
 
 
 def _without_place(config: RunConfig) -> dict[str, Any]:
@@ -253,16 +261,19 @@ def _seeded(config: RunConfig) -> Iterator[None]:
         yield
 
 
-def _network(config: RunConfig, graph: Graph) -> Network:
-    reserves.check_embeddings(graph, config.model, config.train, find_device(config.device))
-    return Network(graph, config.model)
+def _model(config: RunConfig, graph: Graph) -> Model:
+    device = find_device(config.device)
+    if (module := config.model.module) is not None:
+        return as_model(module, graph, device, config.model.layers)
+    reserves.check_embeddings(graph, config.model, config.train, device)
+    return Network(graph, config.model).to(device)
 
 
-def _check_final_pass(config: RunConfig, graph: Graph, model: Network, sharers: int) -> None:
+def _check_final_pass(config: RunConfig, graph: Graph, model: Model, sharers: int) -> None:
     """Refuse now what would otherwise fail once the training is done."""
     spreading = config.final.correct_and_smooth or config.final.baselines
     needed = needs(model, graph, config.inference.chunk_bytes, spreading=spreading)
-    reserved = reserves.reserved(model, config.train) if config.device == "cpu" else 0
+    reserved = reserves.reserved(model.module, config.train) if config.device == "cpu" else 0
     reserved += weight_bytes(graph, graph.num_outputs) if config.final.baselines else 0
     needed.check(reserved + _YET_TO_LOAD, sharers)
 

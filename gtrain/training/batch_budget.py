@@ -24,7 +24,6 @@ from gtrain.training.splitting import part_of
 from gtrain.training.state import State
 
 log = logging.getLogger("gtrain")
-_BYTES_OF_AN_EDGE = 32  # in a layer's matrix and in its transpose
 _MARGIN = 1.6  # for reused buffers that are larger than their tensors, and for arrays that are not tensors
 _SLACK = 48 << 20  # for kernels that are yet to be loaded, and for the allocator
 _SPREAD = 1.1  # other batches are a little larger than the first
@@ -67,26 +66,12 @@ class Budget:
     def __init__(self, state: State, dtype: torch.dtype = torch.float32) -> None:
         """`dtype` is that of activations."""
         self._dtype = dtype
-        self._state, self._memory, self._device = state, state.memory, state.model.device
-        self._stages = [stage.layer for stage in state.model.each_stage()]
+        self._state, self._memory, self._device = state, state.memory, state.net.device
         self._plan, self._ceiling, self._last_size = Plan(0, 0), 0, 0
         self._last_outputs, self._told = 0, set[str]()
 
     def size(self, batch: Batch | TensorBatch) -> int:
-        """Return an estimate of the batch's working memory."""
-        blocks, floats = iter(batch.blocks), 0
-        for part in batch.inputs.types:
-            if part.features is not None and not isinstance(table := part.features.table, Tensor):
-                floats += 4 * len(table.indices)
-        sparse = not self._state.model.encoder.types and floats > 0
-        for layer in self._stages:
-            block = next(blocks) if layer.reads_edges else None
-            destinations = block.num_destinations if block else len(batch.output_nodes)
-            sources, edges = (block.num_sources, block.num_edges) if block else (destinations, 0)
-            floats += sources * (layer.outputs if sparse else layer.inputs) + 3 * destinations * layer.outputs
-            floats += edges * (layer.edge_floats + _BYTES_OF_AN_EDGE // 4)
-            sparse = False
-        return 4 * floats
+        return self._state.net.working_bytes(batch)
 
     def plan(self, batch: Batch | None, in_flight: int, dry_run: Callable[[Batch], None]) -> Plan:
         """`in_flight` is the number of batches like this one that are sampled and waiting at once."""
@@ -216,7 +201,7 @@ class Budget:
         usage.give_back(self._device)
 
     def _tell(self, batch: Batch, part: Batch, size: int) -> None:
-        notes = {_SPLIT: True, _INEXACT: self._state.model.config.norm == "batch"}
+        notes = {_SPLIT: True, _INEXACT: self._state.net.has_batch_norm}
         share = len(part.output_nodes) / len(batch.output_nodes)
         notes[_OVERLAP] = size > _MOST_OVERLAP * share * self.size(batch)
         for note in [note for note, applies in notes.items() if applies and note not in self._told]:

@@ -61,7 +61,7 @@ class CapturedPass:
         sums, gradients = capture.kept(outputs)
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
             parameter.grad = gradient
-        self._model.encoder.drop_padding(batch.inputs)
+        self._model.drop_padding(batch.inputs)
         for parameter, gradient in zip(self._parameters, earlier, strict=True):
             if gradient is not None:
                 parameter.grad = gradient if parameter.grad is None else gradient.add_(parameter.grad)

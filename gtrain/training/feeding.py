@@ -43,7 +43,7 @@ def training_source(
     precision: str,
 ) -> BatchSource | None:
     """Choose the source of batches, and set the step up for it. None stands for plain host batches."""
-    model, config, device = state.model, state.config, state.model.device
+    model, config, device = state.net, state.config, state.net.device
     if backend.compiled(device):
         return None
     needs_host = _why_the_step_needs_host_batches(state)
@@ -51,19 +51,17 @@ def training_source(
     captures = not eager and capture.is_possible(device)
     if eager and capture.is_possible(device):
         log.info(f"The step runs eagerly, which is slower than as a CUDA graph: {eager}.")
-    if needs_host:
+    if needs_host or not isinstance(model, Network):
         return None
     step.transformed = True
     step.captured = CapturedPass(model, step.forward_backward, budget.fits_whole) if captures else None
 
     sampler, task = loader.task(model.hops, True)
-    host = _HostBatches(state, step, budget, keeps=sampler.repeats_batches(task))
+    host = _HostBatches(model, state, step, budget, keeps=sampler.repeats_batches(task))
     changes_structure = config.edge_dropout or config.feature_masking
     if graph is not None and not eager and not changes_structure and runs_on_device(sampler, task):
         shown = (
-            resident.forced_copy(task.graph.examples.training_labels, device)
-            if model.config.label_inputs
-            else None
+            resident.forced_copy(task.graph.examples.training_labels, device) if model.label_inputs else None
         )
         on_device = DeviceSampler(
             graph,
@@ -87,6 +85,8 @@ def training_source(
 
 
 def _why_the_step_needs_host_batches(state: State) -> str | None:
+    if not isinstance(state.net, Network):
+        return "your own module takes batches on the host"
     if state.config.transforms:  # they draw from torch's generator, which only the training thread may do
         return "train.transforms change each batch in Python"
     if state.config.debug:
@@ -97,7 +97,7 @@ def _why_the_step_needs_host_batches(state: State) -> str | None:
 
 
 def _why_eager(state: State, budget: Budget, callbacks: Sequence[Any]) -> str | None:
-    if not state.model.takes_tensor_blocks:
+    if isinstance(state.net, Network) and not state.net.takes_tensor_blocks:
         return "your own layer reads its blocks on the host"
     if state.config.loss is not None:
         return "train.loss must be shown only the scored nodes"
@@ -113,20 +113,18 @@ def _reads_in_place(model: Network, sampler: Sampler, graph: DeviceGraph) -> boo
 
     Finding its distinct sources would then cost more than it saves.
     """
-    encoder, layer = model.encoder, next(model.each_stage()).layer
     if not isinstance(sampler, NeighborSampler) or not isinstance(graph.features[0], torch.Tensor):
         return False
     fanout = int(sampler.fanout_table(graph.graph)[:, -1].min())
-    untouched = not encoder.types and encoder.labels is None and encoder.norm is None and not encoder.dropout
-    return untouched and fanout > 0 and not layer.projects_first(fanout + 1, 1, fanout)
+    return fanout > 0 and model.reads_in_place(fanout)
 
 
 class _HostBatches:
     """Samples, transforms and converts batches on the host. Batches that repeat stay on the device."""
 
-    def __init__(self, state: State, step: TrainStep, budget: Budget, keeps: bool) -> None:
-        self._state, self._transform, self._budget = state, step.transform, budget
-        self._device, self.keeps = state.model.device, keeps and state.batch_bytes is None
+    def __init__(self, model: Network, state: State, step: TrainStep, budget: Budget, keeps: bool) -> None:
+        self._model, self._state, self._transform, self._budget = model, state, step.transform, budget
+        self._device, self.keeps = state.net.device, keeps and state.batch_bytes is None
         self.cache: FeatureCache | None = None
         self._kept: dict[int, tuple[Any, Batch, TensorBatch | None]] = {}  # by the id of the plan's item
 
@@ -137,21 +135,21 @@ class _HostBatches:
 
     def converted(self, job: Job) -> Batch | TensorBatch:
         """A batch that must be split stays as it is."""
-        model = self._state.model
+        model = self._model
         plain, kept = self._keep(job) if self.keeps else (job.batch(), None)
         batch = self.sampled(job, plain)
         if not self._budget.fits_whole(batch):
             return batch
         if kept is None or batch.blocks is not plain.blocks or batch.inputs.types is not plain.inputs.types:
             return model.tensor_batch(batch, self.cache)
-        shown = shown_labels(batch.inputs) if model.config.label_inputs else None
+        shown = shown_labels(batch.inputs) if model.label_inputs else None
         return TensorBatch.of(batch, kept.blocks, replace(kept.inputs, shown=shown))
 
     def _keep(self, job: Job) -> tuple[Batch, TensorBatch | None]:
         if id(job.item) in self._kept:
             return self._kept[id(job.item)][1:]
         state, batch = self._state, job.batch()
-        tensors = state.model.tensor_batch(batch, self.cache)
+        tensors = self._model.tensor_batch(batch, self.cache)
         size = sum(tensor.nbytes for _, tensor in transfer.tensors_in(tensors))
         reserved = reserves.reserved(state.model, state.config) + 4 * self._budget.size(batch)
         on_host = not transfer.is_remote(self._device)

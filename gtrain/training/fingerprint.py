@@ -13,7 +13,7 @@ from gtrain.dataloaders.registry import describe
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
 from gtrain.kernels.rows import Rows
-from gtrain.models.stack import Network
+from gtrain.models.model import Model
 from gtrain.training.config import CHANGEABLE, TrainConfig
 from gtrain.training.plugins import name_of
 
@@ -35,7 +35,7 @@ def of_data(graph: Graph) -> dict[str, Any]:
 
 
 def of_settings(
-    config: TrainConfig, model: Network, loader: Loader, val_loader: Loader | None, precision: str
+    config: TrainConfig, model: Model, loader: Loader, val_loader: Loader | None, precision: str
 ) -> dict[str, Any]:
     train = config.model_dump(exclude={*CHANGEABLE, "init_from", "init_partial", "find_batch_size"})
     settings = {
@@ -44,11 +44,11 @@ def of_settings(
         "data.inductive": loader.inductive,
         "the training nodes' checksum": checksum(loader.nodes),
         "the validation loader's nodes": None if val_loader is None else checksum(val_loader.nodes),
-        **dotted(model.config.model_dump(), "model."),
+        **dotted(model.settings(), "model."),
         **dotted(_sampler(loader), "sampler."),
         **dotted({} if val_loader is None else _sampler(val_loader), "eval_sampler."),
         **dotted(train, "train."),
-        "the weights' shapes": checksum(*(np.array(v.shape) for v in model.state_dict().values())),
+        "the weights' shapes": checksum(*(np.array(v.shape) for v in model.module.state_dict().values())),
     }
     return json.loads(json.dumps(settings, default=name_of))
 

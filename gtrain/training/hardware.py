@@ -39,9 +39,11 @@ def check_precision(name: str) -> str:
     return name
 
 
-def find_precision(name: str, device: torch.device, graph: Graph) -> str:
+def find_precision(name: str, device: torch.device, graph: Graph, own_module: bool = False) -> str:
     if name != "auto":
         return name
+    if own_module:  # it may not have been written for mixed precision
+        return "fp32"
     return "bf16" if graph.num_nodes >= _NODES_FOR_BF16 and _has_native_bf16(device) else "fp32"
 
 

@@ -28,19 +28,19 @@ class Replicas:
 
     def start(self) -> None:
         """Give all ranks the weights and the generators of rank 0."""
-        model = self._state.model
+        model, device = self._state.model, self._state.net.device
         if self._ranks.size == 1:
             return
         for tensor in (*model.parameters(), *model.buffers()):
             self._ranks.copy_first(tensor)
-        set_random_state(model.device, self._ranks.on_first(lambda: random_state(model.device)))
+        set_random_state(device, self._ranks.on_first(lambda: random_state(device)))
         # The loss scaler starts on first use, and a rank may step before it has had a batch.
-        self._state.optimisation.scaler.scale(torch.ones((), device=model.device))
+        self._state.optimisation.scaler.scale(torch.ones((), device=device))
 
     @contextmanager
     def drawing_apart(self) -> Iterator[None]:
         """Seed a window's dropout by its place and the rank, so that a checkpoint needs no rank's state."""
-        state, device = self._state, self._state.model.device
+        state, device = self._state, self._state.net.device
         if self._ranks.size == 1:
             yield
             return
@@ -62,7 +62,7 @@ class Replicas:
         if self._ranks.size == 1:
             return tally
         parameters, total = list(self._state.model.parameters()), Tally()
-        remote = transfer.is_remote(self._state.model.device)
+        remote = transfer.is_remote(self._state.net.device)
         on_host = Tally(count=tally.count) if remote else tally
         told = self._ranks.gather("a window", (on_host, divisor, [_form(p) for p in parameters]))
         tallies, divisors, forms = zip(*told, strict=True)
@@ -81,7 +81,7 @@ class Replicas:
         return total
 
     def _added_on_device(self, own: Tally, count: int) -> Tally:
-        sums = torch.zeros(2, dtype=torch.float64, device=self._state.model.device)
+        sums = torch.zeros(2, dtype=torch.float64, device=self._state.net.device)
         for _, part in own.unread:
             sums += part
         self._ranks.add_up(sums)

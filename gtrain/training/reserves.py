@@ -1,25 +1,25 @@
 """The memory that training the weights takes, whatever the batches."""
 
 import torch
+from torch import nn
 
 from gtrain.errors import InputError
 from gtrain.graph.graph import Graph
 from gtrain.memory import limit, resident, scratch
 from gtrain.models.config import ModelConfig
-from gtrain.models.stack import Network
 from gtrain.training.config import TrainConfig
 from gtrain.training.optim.groups import embedding_tables
 
 _FEWER = "Or lower model.hidden, or set model.embeddings=none."
 
 
-def weight_bytes(model: Network) -> tuple[int, int]:
+def weight_bytes(model: nn.Module) -> tuple[int, int]:
     """Return the sizes of the dense weights and of the embeddings."""
     tables = sum(table.nbytes for table in embedding_tables(model))
     return sum(parameter.nbytes for parameter in model.parameters()) - tables, tables
 
 
-def reserved(model: Network, config: TrainConfig) -> int:
+def reserved(model: nn.Module, config: TrainConfig) -> int:
     """Return what training adds to the weights. Dense ones have a gradient, and its next addend."""
     dense, tables = weight_bytes(model)
     return _copies(config) * (dense + tables) + 2 * dense

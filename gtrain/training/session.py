@@ -26,6 +26,7 @@ from gtrain.graph.device_graph import DeviceGraph
 from gtrain.kernels import backend
 from gtrain.kernels.backend import Backend
 from gtrain.memory import buffers
+from gtrain.models.model import Model
 from gtrain.models.stack import Network
 from gtrain.training import batching, debug, fingerprint, reserves, trackers
 from gtrain.training.batch_budget import Budget, NoRoomError, Plan
@@ -63,14 +64,15 @@ class Setup:
 
 def prepare(
     setup: Setup,
-    model: Network,
+    model: Model,
     loader: Loader,
     val_loader: Loader | None = None,
     watch: Mapping[str, Any] | None = None,
 ) -> "Session":
+    """`model` is on the device already, and fits the loader's graph."""
     config, graph = setup.config, loader.graph
-    model.to(setup.device).check_fits(graph)
-    if model.config.label_inputs and not np.isin(graph.splits["train"], loader.nodes).all():
+    graph.examples.kind.check_outputs(model.outputs)
+    if model.label_inputs and not np.isin(graph.splits["train"], loader.nodes).all():
         raise InputError(
             "Label inputs show every label of the graph's training split, but the loader leaves some of "
             "those nodes out. Give load_graph your split, or build the model without label_inputs."
@@ -79,12 +81,12 @@ def prepare(
     for callback in setup.callbacks:
         hooks_of(callback)
 
-    precision = find_precision(setup.precision, setup.device, graph)
+    precision = find_precision(setup.precision, setup.device, graph, not isinstance(model, Network))
     stopper = Stopper(config.patience, config.least_epochs, config.lower_is_better)
-    optimisation = Optimisation(model, config, setup.device, precision)
+    optimisation = Optimisation(model.module, config, setup.device, precision)
     state = State(model, config, optimisation, stopper, setup.memory, setup.ranks)
     on_device = None  # copied before memory is planned, so that the plan counts it
-    if not backend.compiled(model.device):
+    if isinstance(model, Network) and not backend.compiled(model.device):
         seen = loader.task(model.hops, training=True)[1].graph
         on_device = DeviceGraph.of(seen, model.device, reserves.reserved(model, config))
     if setup.ranks.size > 1:
@@ -120,7 +122,7 @@ def prepare(
 def _check_ranks_agree(
     state: State, loader: Loader, val_loader: Loader | None, watch: Mapping[str, Any], precision: str
 ) -> None:
-    config, model = state.config, state.model
+    config, model = state.config, state.net
     facts = fingerprint.of_data(loader.graph) | {
         **fingerprint.of_settings(config, model, loader, val_loader, precision),
         **{f"train.{key}": getattr(config, key) for key in (*LIMITS, "find_batch_size")},
@@ -162,7 +164,7 @@ class Session:
         if (state := self.state).rank:
             return
         settings = fingerprint.of_settings(
-            state.config, state.model, self.loader, self._val_loader, self._precision
+            state.config, state.net, self.loader, self._val_loader, self._precision
         )
         self._records = Records(folder, {**data, **settings})
 
@@ -236,7 +238,7 @@ class Session:
             if step.captured is not None:
                 stack.callback(step.captured.stop)
             options: dict[str, Any] = {"limit": self._limit, "skip": skip, "share": state.ranks.share}
-            feed = self.loader.feed(state.model.hops, True, epochs, source=source, **options)
+            feed = self.loader.feed(state.net.hops, True, epochs, source=source, **options)
             stack.enter_context(feed)
             stack.enter_context(self._validation.feeding())
             stack.enter_context(state.optimisation.freezing())
@@ -267,7 +269,7 @@ class Session:
     def _fault(self) -> FloatingPointError | None:
         """Exact inference goes round the modules' hooks, so debug mode looks with a training batch."""
         model = self.state.model
-        if self.state.config.debug and (batch := batching.first_batch(self.loader, model.hops)):
+        if self.state.config.debug and (batch := batching.first_batch(self.loader, self.state.net.hops)):
             try:
                 with debug.finding_faults(model, backward_too=False):
                     self._step.dry_run(batch)

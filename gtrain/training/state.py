@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gtrain.distributed.ranks import ALONE, Ranks
 from gtrain.graph.batch import Batch
-from gtrain.models.stack import Network
+from gtrain.models.model import Model
 from gtrain.training.config import LIMITS, TrainConfig
 from gtrain.training.optim.optimisation import Optimisation
 from gtrain.training.stopping import Stopper
@@ -21,7 +21,9 @@ _PLAIN = ("epoch", "batch", "step", "seconds", "history", "row", "scores", "extr
 
 @dataclass(eq=False)
 class State:
-    model: Network
+    """What training has done so far, and what it works on."""
+
+    net: Model
     config: TrainConfig
     optimisation: Optimisation
     stopper: Stopper
@@ -53,6 +55,10 @@ class State:
     def share_stop(self) -> None:
         """Let one rank's reason to stop be that of all."""
         self.stop_reason = next(filter(None, self.ranks.gather("the stop decision", self.stop_reason)), None)
+
+    @property
+    def model(self) -> nn.Module:
+        return self.net.module
 
     @property
     def loss(self) -> float | None:
@@ -95,7 +101,7 @@ class State:
             "weights": dict(self.model.state_dict()),
             "best_weights": self.best_weights,
             "optimisation": self.optimisation.saved(),
-            "random": random_state(self.model.device),
+            "random": random_state(self.net.device),
             "memory": self.memory,
             "batch_bytes": self.batch_bytes,
             "ranks": self.ranks.size,
@@ -108,7 +114,7 @@ class State:
         self.tally, self.stopper = Tally(**saved["tally"]), replace(self.stopper, **saved["stopper"])
         self.model.load_state_dict(saved["weights"])
         self.optimisation.restore(saved["optimisation"])
-        set_random_state(self.model.device, saved["random"])
+        set_random_state(self.net.device, saved["random"])
 
     def _limits(self) -> list[Any]:
         return [getattr(self.config, name) for name in LIMITS]

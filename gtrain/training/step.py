@@ -42,7 +42,7 @@ class TrainStep:
     ) -> None:
         self._state, self._objective, self._precision = state, objective, precision
         self._budget, self._replicas = budget, replicas
-        self.transform = make_transform(state.config, state.model)
+        self.transform = make_transform(state.config, state.net)
         self.transformed = False  # whether the feed has applied `transform` already
         self.captured: CapturedPass | None = None
         self._started = self._ended = 0  # the last batches that the hooks have heard of
@@ -75,7 +75,7 @@ class TrainStep:
 
     def forward_backward(self, batch: Batch | TensorBatch, divisor: float | Tensor) -> Tensor:
         """Add the batch's share to the gradients. Return its summed loss and its number of right answers."""
-        model, device = self._state.model, self._state.model.device
+        model, device = self._state.net, self._state.net.device
         with torch.autocast(device.type, DTYPES[self._precision], enabled=self._precision != "fp32"):
             logits = model(batch)
         rows, labels, weights = targets(batch, device)
@@ -153,7 +153,7 @@ class TrainStep:
 
     def _undoing(self) -> tuple[Callable[[], None], list[Tensor]]:
         """Return what takes back all that passes change from now on, and the running statistics now."""
-        state, device = self._state, self._state.model.device
+        state, device = self._state, self._state.net.device
         batch, random = state.batch, random_state(device)
         statistics = [value.clone() for value in self._replicas.statistics]
 

@@ -10,17 +10,18 @@ from typing import Any, get_args
 
 import numpy as np
 import torch
+from torch import nn
 
 from gtrain.dataloaders.loader import Loader
-from gtrain.distributed.ranks import join
+from gtrain.distributed.ranks import ALONE, join
 from gtrain.errors import InputError, unknown
 from gtrain.graph.graph import Graph
 from gtrain.inference.batched import loader_pass
-from gtrain.inference.layerwise import chunked_pass
+from gtrain.inference.exact import exact_inference
 from gtrain.inference.metrics import evaluate
 from gtrain.kernels.backend import Backend
 from gtrain.labels.metrics import Evaluation
-from gtrain.models.stack import Network
+from gtrain.models.user_model import as_model
 from gtrain.settings import read_bound
 from gtrain.training import fingerprint, records
 from gtrain.training.config import TrainConfig
@@ -59,7 +60,7 @@ class Trainer:
 
     def train(
         self,
-        model: Network,
+        model: nn.Module,
         train_loader: Loader,
         val_loader: Loader | None = None,
         *,
@@ -77,7 +78,8 @@ class Trainer:
             raise InputError("resume=True needs the folder of the run. Give it as `out`.")
         ranks, folder = join(), None if out is None else Path(out).expanduser()
         with ranks.together(), self._running(), ExitStack() as stack:
-            session = prepare(replace(self._setup, ranks=ranks), model, train_loader, val_loader, watch)
+            net = as_model(model, train_loader.graph, self._setup.device, train_loader.sampler.hops)
+            session = prepare(replace(self._setup, ranks=ranks), net, train_loader, val_loader, watch)
             launch = records.Launch(ranks)
             resume = bool(launch.find([folder] if folder else []) or ranks.on_first(lambda: resume))
             if not resume:
@@ -92,28 +94,27 @@ class Trainer:
             session.run()
         return session.state.history
 
-    def inference(self, model: Network, loader: Loader) -> Evaluation:
+    def inference(self, model: nn.Module, loader: Loader) -> Evaluation:
         """Score the loader's nodes over sampled batches."""
-        model.to(self._setup.device).check_fits(loader.graph)
+        net = as_model(model, loader.graph, self._setup.device, loader.sampler.hops)
         if not len(loader.nodes):
             raise InputError("The loader has no nodes to score.")
         with self._running():
-            loader.prepare(model.hops, training=False)
+            loader.prepare(net.hops, training=False)
             started = time.perf_counter()
-            logits = loader_pass(model, loader)
+            logits = loader_pass(net, loader)
         return evaluate(loader.graph, loader.nodes, logits, time.perf_counter() - started)
 
     def full_graph_inference(
-        self, model: Network, graph: Graph, *, splits: Sequence[str] = ("train", "val", "test")
+        self, model: nn.Module, graph: Graph, *, splits: Sequence[str] = ("train", "val", "test")
     ) -> dict[str, Evaluation]:
         """Score each split that has nodes, from one exact pass, whose time is each one's `seconds`."""
         sets = {name: nodes for name in splits if len(nodes := graph.select(name))}
         started = time.perf_counter()
         with self._running():
             asked = np.concatenate([np.empty(0, np.int32), *sets.values()])
-            logits = chunked_pass(
-                model.to(self._setup.device), graph, asked, chunk_bytes=self._setup.chunk_bytes
-            )
+            net = as_model(model, graph, self._setup.device)
+            logits = exact_inference(ALONE, net, graph, asked, chunk_bytes=self._setup.chunk_bytes)
         seconds, parts = time.perf_counter() - started, logits.split([len(nodes) for nodes in sets.values()])
         return {
             name: evaluate(graph, sets[name], part, seconds) for name, part in zip(sets, parts, strict=False)

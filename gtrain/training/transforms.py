@@ -16,7 +16,7 @@ from gtrain.kernels.rows import Rows
 from gtrain.kernels.sparse import SparseMatrix
 from gtrain.models import label_inputs
 from gtrain.models.encoder import dropout_factors
-from gtrain.models.stack import Network
+from gtrain.models.model import Model
 from gtrain.training import plugins
 from gtrain.training.config import TrainConfig
 
@@ -24,7 +24,7 @@ Generator = torch.Generator | None
 Transform = Callable[[Batch, Generator], Batch]
 
 
-def make_transform(config: TrainConfig, model: Network) -> Transform:
+def make_transform(config: TrainConfig, model: Model) -> Transform:
     own = [plugins.load(given, "train.transforms") for given in config.transforms]
 
     def transform(batch: Batch, generator: Generator) -> Batch:
@@ -36,7 +36,7 @@ def make_transform(config: TrainConfig, model: Network) -> Transform:
         if config.feature_masking:
             batch = mask_features(batch, config.feature_masking, generator)
         # Last, so that nothing can show a hidden label again.
-        return label_inputs.hide_for_training(batch, generator) if model.config.label_inputs else batch
+        return label_inputs.hide_for_training(batch, generator) if model.label_inputs else batch
 
     return transform
 

@@ -18,8 +18,9 @@ from gtrain.dataloaders.loader import Loader
 from gtrain.errors import InputError, unknown
 from gtrain.graph.graph import Graph
 from gtrain.inference.batched import sampled_pass, scoring_source
-from gtrain.inference.layerwise import evaluating, layerwise_inference
+from gtrain.inference.exact import exact_inference
 from gtrain.inference.metrics import evaluate
+from gtrain.models.model import evaluating
 from gtrain.training import plugins
 from gtrain.training.batch_budget import Budget
 from gtrain.training.callbacks import Hooks
@@ -29,6 +30,8 @@ log = logging.getLogger("gtrain")
 
 
 class Validation:
+    """Scores the model when that is due, keeps the best weights, and advances the schedule."""
+
     def __init__(
         self,
         state: State,
@@ -54,7 +57,7 @@ class Validation:
 
     def _check(self) -> None:
         config, graph = self._state.config, self._graph if self._loader is None else self._loader.graph
-        self._state.model.check_fits(graph)
+        self._state.net.check_fits(graph)
         if self._loader is not None and not len(self._loader.nodes):
             raise InputError("The loader has no nodes to score.")
         if config.val_every and not self.active:
@@ -74,8 +77,8 @@ class Validation:
             yield
             return
         state = self._state
-        source, share = scoring_source(state.model, self._loader, state.ranks), state.ranks.share
-        with self._loader.feed(state.model.hops, False, repeat(0), share=share, source=source) as self._feed:
+        source, share = scoring_source(state.net, self._loader, state.ranks), state.ranks.share
+        with self._loader.feed(state.net.hops, False, repeat(0), share=share, source=source) as self._feed:
             yield
 
     def is_due(self, epoch_ends: bool) -> bool:
@@ -117,10 +120,10 @@ class Validation:
             state.best_weights = {k: v.to("cpu", copy=True) for k, v in state.model.state_dict().items()}
 
     def _scores(self) -> Any:
-        model = self._state.model
+        model = self._state.net
         if self._own:
             with evaluating(model):
-                return self._own(model)
+                return self._own(model.module)
         if self._loader is None or self._feed is None:
             return self._exact(self._graph.splits["val"])
         nodes, batches = self._loader.nodes, self._feed.next_epoch()[1]
@@ -148,9 +151,7 @@ class Validation:
 
     def _exact(self, nodes: Array) -> dict[str, float]:
         state = self._state
-        logits = layerwise_inference(
-            state.ranks, state.model, self._graph, nodes, chunk_bytes=self._chunk_bytes
-        )
+        logits = exact_inference(state.ranks, state.net, self._graph, nodes, chunk_bytes=self._chunk_bytes)
         return self._score(self._graph, nodes, logits)
 
     def _score(self, graph: Graph, nodes: Array, logits: Tensor) -> dict[str, float]:

@@ -6,7 +6,7 @@ import torch
 from gtrain import Callback, Trainer
 from gtrain.dataloaders import Loader, NeighborSampler
 from gtrain.graph.device_graph import keep_features
-from gtrain.inference.layerwise import chunked_pass
+from gtrain.inference.exact import chunked_pass
 from gtrain.memory import resident, transfer
 from gtrain.models.registry import LAYERS
 from tests.dataloaders.variants import SMALL

@@ -21,6 +21,7 @@ from gtrain.dataloaders.registry import make_sampler
 from gtrain.distributed.ranks import join
 from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
 from gtrain.inference import layerwise
+from gtrain.inference.exact import exact_inference
 from gtrain.kernels import backend
 from gtrain.memory import spill
 from gtrain.runs.train import start
@@ -102,9 +103,7 @@ def inference(name):
     rows, real = [], getattr(layerwise, builder)
     setattr(layerwise, builder, lambda graph, part: rows.append(len(part)) or real(graph, part))
     with (ranks := join()).together():
-        logits = layerwise.layerwise_inference(
-            ranks, small_model(graph(), **options), graph(), nodes, chunk_bytes=3000
-        )
+        logits = exact_inference(ranks, small_model(graph(), **options), graph(), nodes, chunk_bytes=3000)
     setattr(layerwise, builder, real)
     return logits, sum(rows)
 
