@@ -1,5 +1,4 @@
 import sys
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -107,10 +106,14 @@ def test_the_least_memory_is_enough_for_an_input_that_is_larger():
     assert max(seen) <= bound < seen[0] + logits.nbytes
 
 
-def test_the_baselines_weights_count_towards_the_least_memory():
+def test_the_baselines_weights_count_towards_the_least_memory(tmp_path, monkeypatch):
     graph = load_graph(plain_arrays(sparse=True, width=50_000))
-    foreseen = partial(needs, build_model(graph, hidden=2), graph, MIB, spreading=True)
-    assert foreseen().memory - foreseen(baselines=False).memory >= 4 * 4 * 50_000 * 3  # with Adam's three
+    reserves = []
+    monkeypatch.setattr(Needs, "check", lambda needed, reserved, sharers: reserves.append(reserved) or 1 / 0)
+    for baselines in (True, False):
+        with pytest.raises(ZeroDivisionError):
+            gtrain.train(graph, out=tmp_path, model={"hidden": 2}, final={"baselines": baselines})
+    assert reserves[0] - reserves[1] >= 4 * 4 * 50_000 * 3  # with Adam's three
 
 
 def test_too_little_memory_or_disk_is_refused_with_the_amount(tmp_path):
