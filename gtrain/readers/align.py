@@ -137,6 +137,10 @@ def _check_built_alike(graph: Graph, schema: Schema) -> None:
     )
     marks = [_decimal_marks(whole.options) for whole in (graph, schema)]
     other = other or (all(marks) and not marks[0] <= marks[1])
+    own, trained = (whole.options.get("readings", {}) for whole in (graph, schema))
+    for key in own.keys() & trained.keys():
+        names = [readings[key].get("features", []) for readings in (own, trained)]
+        other = other or (names[0] != names[1] and not set(names[0]).isdisjoint(names[1]))
     if other or graph.directed != schema.directed:
         what = "has its columns encoded in another way" if other else "differs in data.directed"
         raise InputError(

@@ -21,7 +21,9 @@ from gtrain.readers import array_labels, arrays
 from gtrain.readers.columns.column import Column, some, tidy
 from gtrain.readers.columns.features import Columns
 from gtrain.readers.columns.matrices import side_by_side
-from gtrain.readers.config import DataConfig
+from gtrain.readers.config import DataConfig, ForPrediction
+from gtrain.readers.tables.formats import is_frame
+from gtrain.readers.tables.readings import Readings
 from gtrain.readers.tables.records import from_objects
 
 log = logging.getLogger("gtrain")
@@ -213,4 +215,13 @@ def from_dict(values: Mapping[str, Any], config: DataConfig) -> RawGraph:
     for name in values:
         if name not in known:
             raise unknown("array", name, arrays.KEYS)
-    return read(Attributes.of("the arrays", values), config)
+    values, readings = dict(values), Readings(config.readings if isinstance(config, ForPrediction) else None)
+    for name in config.features or ["x"]:
+        if name in values and is_frame(frame := values[name]):
+            titles = list(map(str, getattr(frame, "column_names", getattr(frame, "columns", ()))))
+            reading = readings.of("target/features" if name == "x" else f"array {name}")
+            if (order := reading.feature_order(titles, f"The frame {name}")) != list(range(len(titles))):
+                values[name] = (
+                    frame.iloc[:, order] if hasattr(frame, "iloc") else to_numpy(frame, name)[:, order]
+                )
+    return replace(read(Attributes.of("the arrays", values), config), readings=readings.as_data())

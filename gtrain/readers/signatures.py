@@ -32,7 +32,7 @@ _NOT_READ = {
     rb"ORC[^\x20-\x7e\t]": ("an ORC file", _EXPORT),
     rb"Obj\x01": ("an Avro file", _EXPORT),
     rb"RD[XAB][23]\n|X\n\0\0\0": ("an R data file", _EXPORT),
-    rb"<stata_dta>": ("a Stata file", _EXPORT),
+    rb"<stata_dta>|[\x6e-\x73][\x01\x02]\x01\0": ("a Stata file", _EXPORT),
     rb"\$FL[23]@": ("an SPSS file", _EXPORT),
     rb"\x80\x02\x8a\x0al\xfc\x9cF": PYTORCH,
     rb"\x80[\x02-\x05]": ("a Python pickle, which may hold code", _LOAD),

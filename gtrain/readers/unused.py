@@ -15,24 +15,25 @@ from gtrain.readers.columns.column import loose, some
 from gtrain.readers.config import FILE_KEYS, DataConfig
 from gtrain.readers.files import first_bytes, suffix
 from gtrain.readers.tables import discovery, parts
-from gtrain.readers.tables.formats import SUFFIXES, split_sheet
+from gtrain.readers.tables.formats import SUFFIXES, WORKBOOKS, sheet_names, split_sheet
 from gtrain.readers.tables.layout import Layout
+from gtrain.readers.tables.table import find_name
 
 log = logging.getLogger("gtrain")
 
 # Documents, code, pictures and what programs leave behind.
 _NO_DATA = re.compile(
-    r"(?i)[._~].*|(readme|licen[cs]e|copying|notice|citation|changelog|release|requirements|makefile).*"
-    r"|runs|processed|thumbs\.db|desktop\.ini"
+    r"(?i)[._~].*|(readme[^./]*|licen[cs]e|copying|notice|citation|changelog|release|requirements|makefile)"
+    r"([-_](v?[\d.]+|notes|dev|mit|apache))?(\.txt|\.cff)?|runs/|processed/|thumbs\.db|desktop\.ini"
     r"|.*\.(md|rst|pdf|docx?|html?|tex|bib|py|ipynb|sh|r|m|toml|ya?ml|cfg|lock|log|png|jpe?g|svg|gif)"
 )
 _HINTS = {  # words of a file's name that suggest its key
     "labels": r"label|class|target|categor|truth|(^|_)(gt|y)($|_)",
     "feature_file": r"feat|attr|embed|(^|_)x($|_)",
+    "edges": "edge|link|triple|relation",
     "train": "train",
     "val": r"(^|_)(val|dev)",
     "test": "test",
-    "edges": "edge|link|triple|relation",
     "nodes": "node|vert",
 }
 _MOST = 8  # sentences
@@ -40,7 +41,8 @@ _MOST = 8  # sentences
 
 def entries(folder: Path) -> list[Path]:
     """Return the files and folders that may hold data."""
-    found = (path for path in sorted(folder.iterdir()) if not _NO_DATA.fullmatch(path.name))
+    names = {path: f"{path.name}/" if path.is_dir() else path.name for path in sorted(folder.iterdir())}
+    found = (path for path, name in names.items() if not _NO_DATA.fullmatch(name))
     return [path for path in found if path.is_file() or (path.is_dir() and not _is_output(path))]
 
 
@@ -94,21 +96,39 @@ def beside_tables(path: Path, layout: Layout, config: DataConfig, toml: Path | N
             by_advice.setdefault(advice, []).append(each)
     sentences = [f"Not used in {path}: {_listed(same)}. {advice}" for advice, same in by_advice.items()]
     rest = [each.name for same in list(by_advice.values())[_MOST:] for each in same]
-    return sentences[:_MOST] + ([f"Nor are {some(rest)} used."] if rest else [])
+    return [*_other_sheets(layout), *sentences[:_MOST], *([f"Nor are {some(rest)} used."] if rest else [])]
+
+
+def _other_sheets(layout: Layout) -> Iterator[str]:
+    """Yield a sentence for each workbook that is given whole, of which only one sheet is read."""
+    roles = {"file": "nodes", "feature_file": "features"}
+    given = [(roles.get(key, key), source) for spec in layout.nodes.values() for key, source in spec]
+    given += [("edges", spec.file) for spec in layout.edges]
+    tables = [(role, f) for role, s in given if isinstance(s, Path) for f in parts.files_of(s) or [s]]
+    for book in dict.fromkeys(file for _, file in tables if suffix(file) in WORKBOOKS):
+        with suppress(InputError):  # which reading it will report
+            sheets = sheet_names(book)
+            asked = (split_sheet(file)[1] or role for role, file in tables if split_sheet(file)[0] == book)
+            read = {find_name(sheets, name) or sheets[0] for name in asked}
+            if left := [sheet for sheet in sheets if sheet not in read]:
+                name = shlex.quote(f"{book.name}#{left[0]}")
+                yield f"Not used in {book}: the sheets {some(left)}. {name} names one as a table."
 
 
 def _advice(file: Path, roles: Mapping[str, object], left: list[Path]) -> str:
     def setting(role: str, name: str = file.name) -> str:
         return shlex.quote(f"data.{role}={name}")
 
-    if suffix(file) in (".npy", ".npz"):
-        return f"{setting('feature_file')} reads it as features, if it has a row for each node."
-    if file.is_file() and suffix(file) not in SUFFIXES and described(file) != repr(file.name):
-        return "Export it as CSV or Parquet to use it."
     name = discovery.bare_name(file)
-    if re.search("edges?_(feat|attr)", name):
+    if re.search("(?<!knowl)edges?_(feat|attr|label|class)", name):
         return "Edge features are not read; data.weight names one column of the edge table."
     role = next((role for role, words in _HINTS.items() if re.search(words, name)), None)
+    if suffix(file) in (".npy", ".npz"):
+        if role in (None, "feature_file", "nodes") and not re.search("mask|split|idx|index|adj", name):
+            return f"{setting('feature_file')} reads it as features, if it has a row a node and no labels."
+        return "Beside tables, only features are read from an array. Save it as a table with ids to use it."
+    if file.is_file() and suffix(file) not in SUFFIXES and described(file) != repr(file.name):
+        return "Export it as CSV or Parquet to use it."
     for key, other in roles.items():
         if isinstance(other, Path) and role in (key, None) and (pattern := _pattern(file, other, left)):
             return f"{setting(key, pattern)} reads it with {other.name}, as one table."

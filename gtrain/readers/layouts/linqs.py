@@ -46,6 +46,9 @@ def read(path: Path, config: DataConfig) -> RawGraph:
         cites = content.with_name(_cites_name(content) + "*")
     else:
         cites = need(content.parent, _cites_name(content))
+        paired = {cites, *(find(file.parent, _cites_name(file)) for file in _contents(path))}
+        if left := sorted(file.name for file in path.glob("[!.]*.cites*") if file not in paired):
+            log.warning(f"Not used in {path}: {some(left)}. 'data.nodes=*.content' reads all .cites files.")
     config = config.overriding(header=False, unknown_ids="drop")  # the published files cite absent papers
     table = read_table(content, Expected("nodes", header=False, encoding=config.encoding))
     if len(table.columns) < 3:

@@ -19,7 +19,7 @@ from gtrain.memory.chunks import pieces
 from gtrain.memory.spill import SpillArena, grown
 from gtrain.readers.columns.column import Column, composed, distinct, lookalikes, some, title_of, to_array
 from gtrain.readers.columns.dates import is_date
-from gtrain.readers.columns.numbers import is_number, read_marked, read_numbers
+from gtrain.readers.columns.numbers import has_fractions, is_number, read_marked, read_numbers
 from gtrain.readers.config import DataConfig
 from gtrain.readers.tables.formats import read_parts
 from gtrain.readers.tables.header import Expected
@@ -148,11 +148,18 @@ class EdgeReader:
         )
         self._decimal, self._trained_decimal = self.config.decimal, reading.decimal
         self._units = {reading.unit} if reading.unit else set()
-        triples = ColumnBuilder()
+        triples, rows = ColumnBuilder(), 0
         for part in chain([first], parts):
+            rows += len(part)
             table = self._with_both_ends(part.only(filter(None, roles)), roles)
             if len(found := self._add(table, roles, spec, spec.relation or stem)):
                 triples.add([pa.array(found.rows), found.columns[roles.src], found.columns[roles.dst]])
+        top = first.cells_of(0) if rows and not first.has_header else ["", ""]
+        if top[1] == str(rows - 1) and top[0].isdecimal() and int(top[0]) >= len(ends[0]) - 2:
+            log.warning(
+                f"{first.source}: its first row is read as an edge, but may count the nodes and edges. "
+                "If so, remove it or set data.header=true."
+            )
         if roles.weight:
             reading.decimal, reading.unit = self._decimal, min(self._units, default=None)
         if columns := triples.columns():
@@ -243,6 +250,11 @@ def _roles(
             found[key] = name
     if missing := [key for key in ("src", "dst") if key not in found]:
         left = [name for name in table.columns if name not in found.values()]
+        if not table.has_header and len(table) in (2, 3) and len(left) > 8:
+            raise InputError(
+                f"{table.source} has {len(table)} rows of {len(table.columns):,} cells, like an edge_index. "
+                "Transpose it, to a row an edge. If it has that, name the ends with data.src and data.dst."
+            )
         if not (spec.src.column or spec.dst.column) and _is_adjacency_matrix(table):
             raise InputError(
                 f"{table.source} is an adjacency matrix, with a row and a column a node. Give a row for each "
@@ -265,6 +277,13 @@ def _roles(
             f"{table.source}: {roles.src!r} and {roles.dst!r} hold ids of two node types. "
             "Describe the types in a graph.toml."
         )
+    if roles.relation and not spec.relation_column and "relation" not in trained:
+        kinds = distinct(table[roles.relation].text())[0]
+        if has_fractions(kinds) or len(kinds) > max(20, len(table) / 2):
+            log.warning(
+                f"{table.source}: each value of {roles.relation!r} becomes a relation, though they look like "
+                'measurements or ids. data.relation_column="" turns that off.'
+            )
     told = ", ".join(f"{role} {name!r}" for role, name in roles._asdict().items() if name)
     unused = [name for name in table.columns if name not in roles]
     log.info(f"Edges from {table.source}: {told}" + (f"; not used: {some(unused)}." if unused else "."))
@@ -281,7 +300,11 @@ def _is_adjacency_matrix(table: Table) -> bool:
     named = names[1:] == beside or table.cells_of(0)[1:] == beside[1:]
     body = rows - 1 if is_part or (named and not table.has_header) else rows
     side = max(1, min(body, len(names) - 1 if named else len(names), _WIDER_THAN_EDGES))
-    corner = table.cut(slice(rows - side, rows)).only(names[-side:]).by_name().values()
+    corner = list(table.cut(slice(rows - side, rows)).only(names[-side:]).by_name().values())
+    if side > 2 and all(
+        str(cell).lower() in ("true", "false") for c in corner for cell in c.values.to_pylist()
+    ):
+        return True
     try:
         square = np.nan_to_num(np.column_stack([read_numbers(column, None) for column in corner]))
     except InputError:

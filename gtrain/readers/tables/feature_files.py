@@ -25,7 +25,7 @@ from gtrain.readers.layouts.npz import read_sparse
 from gtrain.readers.tables.formats import is_frame, read_table
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.layout import NodeTable
-from gtrain.readers.tables.numbering import Numbering, id_share, unique_ids
+from gtrain.readers.tables.numbering import Numbering, id_share, is_index, unique_ids
 from gtrain.readers.tables.readings import Reading
 from gtrain.readers.tables.records import read_whole_json
 from gtrain.readers.tables.table import ID, LABEL, SPLIT, Table
@@ -62,7 +62,13 @@ def read_feature_file(
     if key is None and not was_matrix and id_share(first, nodes.ids) > 0.9 and is_unique(first):
         key = first.name
     reading.header = table.first_names()
+    if config.for_training and table.has_header and key != first.name and is_index(first):
+        log.info(f"{table.source}: not used, as row numbers: {first.name!r}.")
+        table = table.only(list(table.columns)[1:])
     if key is None:
+        if table.has_header:
+            titles = list(table.columns)
+            table = table.only(titles[n] for n in reading.feature_order(titles, table.source))
         return FoundFeatures(
             {}, _by_position(read_matrix(table, config.decimal, reading), table.source, nodes)
         )

@@ -17,6 +17,7 @@ log = logging.getLogger("gtrain")
 Record = list[str]
 _PREAMBLE = 30  # rows that may stand above the header
 _COMMENT = re.compile(r"[#%](\s|$|[#%])|```|sep=")
+_ROW_COUNT = re.compile(r"\(\d+ rows?( affected)?\)")  # with which psql and sqlcmd end
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,8 @@ class Head(NamedTuple):
 
 
 def is_blank(record: Record) -> bool:
-    return not any(cell.strip() for cell in record) or record[0].strip() == "```"
+    text = " ".join(record).strip()
+    return not text or record[0].strip() == "```" or _ROW_COUNT.fullmatch(text) is not None
 
 
 def is_comment(record: Record) -> bool:
@@ -78,11 +80,16 @@ def _length(row: Record) -> int:
 def _header_row(rows: dict[int, Record], start: int, source: str, expected: Expected) -> int | None:
     def named(row: Record) -> int:
         cells = {loose(name) for cell in row for name in names_of(cell.lstrip("#% "))}
-        known = sum(any(loose(name) in cells for name in names) for names in expected.names)
+        known = sum(
+            any(loose(name) in cells for name in names if name not in places) for names in expected.names
+        )
         return max(known, sum(loose(name) in cells for name in expected.trained or ()))
 
     top = list(rows)[:_PREAMBLE]
     width = len({column for n, row in rows.items() if n >= start for column, cell in enumerate(row) if cell})
+    # A key such as data.src=1 gives a column's place, unless a 0 shows that the names are pandas' numbers.
+    sought = {name for names in expected.names for name in names}
+    places = set() if "0" in sought else sought & {str(n + 1) for n in range(width)}
     for n in top:
         if named(rows[n]) >= 2 and (n >= start or _length(rows[n]) == width):
             return n
@@ -93,6 +100,10 @@ def _header_row(rows: dict[int, Record], start: int, source: str, expected: Expe
     row, below = rows[first], [row for n, row in rows.items() if n > first]
     if expected.header:
         return first
+    if len(places.intersection(row)) > 1 and row == [str(n) for n in range(len(row))]:
+        log.warning(
+            f"{source}: its first row is read as data. If it names the columns, set data.header=true."
+        )
     if any((ids.find(row) >= 0).any() for ids in expected.ids) and not any(
         ids.find(row[:1])[0] < 0 < named(row) for ids in expected.ids
     ):

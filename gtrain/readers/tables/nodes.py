@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from gtrain.errors import InputError
 from gtrain.readers.columns.column import Column, in_words, is_unique, loose, some, title_of
@@ -17,7 +16,7 @@ from gtrain.readers.tables.feature_files import read_feature_file
 from gtrain.readers.tables.formats import read_table
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.layout import NodeTable
-from gtrain.readers.tables.numbering import Numbering
+from gtrain.readers.tables.numbering import Numbering, counts_rows, is_index
 from gtrain.readers.tables.readings import Readings
 from gtrain.readers.tables.table import ID, LABEL, SPLIT, Table, find_name
 
@@ -49,7 +48,7 @@ class TypeReader:
                 raise InputError(f"{self.table.source} has no rows. Is the file cut off?")
             column = _id_column(self.table, spec.id, [*filter(None, [reading.columns.get("id")]), *ids])
             reading.header, reading.columns["id"] = self.table.first_names(), column
-            self.table = _without_total(self.table, column)
+            self.table = without_total(self.table, column)
             listed = self.table[column]
             self.spent.add(listed.name)
         self.id_column = listed and listed.name
@@ -88,8 +87,8 @@ class TypeReader:
     def _usable(self, table: Table, names: list[str]) -> list[str]:
         """Return the columns that may be features. A second column called `label` would leak it."""
         left_out = [name for name in names if title_of(name).role == ":ignore"]
-        if table.has_header and "1" in names and _counts_rows(table["1"]):
-            left_out.append("1")  # the unnamed index that pandas and R write
+        if table.has_header:
+            left_out += [name for name in names if is_index(table[name])]
         if left_out:
             log.info(f"{table.source}: not used, as row numbers or marked so: {some(left_out)}.")
         for twin, name in table.twins.items():
@@ -135,7 +134,7 @@ def _id_column(table: Table, given: str | None, usual: list[str]) -> str:
     if (
         (counts or not _ID_NAME.search(title))
         and (named := [c.name for c in others if _ID_NAME.search(in_words(c.name)) and is_unique(c)])
-        and _counts_rows(first)
+        and counts_rows(first)
     ):
         # Edges would find their ends among row numbers just as well, and join the wrong nodes.
         if len(named) > 1 or not counts:
@@ -153,8 +152,8 @@ def _id_column(table: Table, given: str | None, usual: list[str]) -> str:
     return first.name
 
 
-def _without_total(table: Table, key: str) -> Table:
-    """Drop a spreadsheet's closing row of sums."""
+def without_total(table: Table, key: str) -> Table:
+    """Drop a spreadsheet's closing row of sums or counts."""
     if len(table) < 3 or loose(str(table.columns[key][-1].as_py())).rstrip(":") not in _TOTALS:
         return table
     others = [table[name] for name in table.columns if name != key and table.columns[name][-1].is_valid]
@@ -165,12 +164,10 @@ def _without_total(table: Table, key: str) -> Table:
 
 
 def _ends_in_sum(column: Column) -> bool:
+    if column.cut(slice(-1, None)).text()[0].as_py() == str(len(column) - 1):
+        return True
     try:
         numbers = read_numbers(column, None)
     except InputError:
         return False
     return bool(numbers[-1]) and bool(np.isclose(np.nansum(numbers[:-1]), numbers[-1], rtol=1e-3))
-
-
-def _counts_rows(column: Column) -> bool:
-    return is_unique(column) and pc.all(pc.utf8_is_digit(column.text()), min_count=0).as_py()

@@ -17,7 +17,7 @@ from gtrain.graph.build.raw import check_nodes
 from gtrain.graph.graph import Graph
 from gtrain.graph.ids import Ids, IndexedIds
 from gtrain.memory.arrow import chunks
-from gtrain.readers.columns.column import Column, distinct, is_unique, quoted
+from gtrain.readers.columns.column import Column, distinct, is_unique, quoted, some
 from gtrain.readers.tables.formats import read_table
 from gtrain.readers.tables.header import Expected
 from gtrain.readers.tables.table import ID, Table, check_room
@@ -98,6 +98,12 @@ class Numbering:
         """Order the added nodes by id, so that the order of edges plays no part. Return their new numbers."""
         check_room(len(self), f"Numbering {len(self):,} nodes")
         self._warn_of_twins(added := self.ids.arrow[self.listed :])
+        words = pc.invert(pc.utf8_is_digit(added))
+        if self.source is None and 0 < (pc.sum(words).as_py() or 0) <= min(_ENOUGH, len(added) / _ENOUGH):
+            log.warning(
+                f"The edges' ids are numbers, but for {some(added.filter(words).to_pylist())}. "
+                "These count as nodes too. If they come from a header or a total, remove that line."
+            )
         keys = pa.table({"length": pc.binary_length(added), "id": added})
         order = pc.sort_indices(keys, [("length", "ascending"), ("id", "ascending")]).to_numpy()
         order = np.concatenate([np.arange(self.listed), self.listed + order.astype(np.int64)])
@@ -157,6 +163,15 @@ def unique_ids(column: Column) -> IndexedIds:
             again[0], f"is the id of row {column.rows[first[again[0]]]} too. Give each node one row."
         )
     return ids
+
+
+def counts_rows(column: Column) -> bool:
+    return is_unique(column) and pc.all(pc.utf8_is_digit(column.text()), min_count=0).as_py()
+
+
+def is_index(column: Column) -> bool:
+    """Whether it is the index that pandas and R write. An unnamed first column is called 1."""
+    return column.name in ("1", "Unnamed: 0", "...1") and counts_rows(column)
 
 
 def id_share(column: Column, ids: Ids, most: int = 1000) -> float:

@@ -59,6 +59,14 @@ def read(
     files = [file for file in files_of(path) if file.stat().st_size]
     if not files:
         raise InputError(f"{path} stands for no file with content. Give the files of the {expected.role}.")
+    files.sort(key=lambda file: "header" not in file.name.lower())  # Neo4j keeps it in a file of its own
+    read_in = {folder for file in files for folder in file.parents}
+    inner = (each for folder in read_in if folder.is_relative_to(path) for each in folder.iterdir())
+    if left := sorted(
+        each.name for each in inner if each.is_dir() and _is_part(each) and each not in read_in
+    ):
+        pattern = f"{path.name}/**/*{files[0].suffix}"
+        log.warning(f"Not used in {path}: the folders {some(left)}. The pattern {pattern!r} reads them too.")
     names = some((file.name for file in files), 4)
     log.info(f"The {expected.role} are read from the parts of {path}: {names}.")
     first, has_rows = None, False
@@ -69,6 +77,8 @@ def read(
                 if first.has_header:  # a later part's header is recognised by these names
                     known = [[name] for name in first.columns]
                     expected = replace(expected, names=[*expected.names, *known], header=None)
+                    if not len(chunk) and "header" in file.name.lower():
+                        expected = replace(expected, trained=())
             chunk = _with_partition(_aligned(chunk, first), file, path)
             if len(chunk):
                 has_rows = True

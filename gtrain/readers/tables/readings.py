@@ -1,9 +1,15 @@
 """What the first read worked out about each table. It is saved, and later data is read by it."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
+
+from gtrain.errors import InputError
+from gtrain.readers.columns.column import loose, some
+
+log = logging.getLogger("gtrain")
 
 LabelForm = Literal["cells", "marks", "one-hot"]
 
@@ -18,9 +24,28 @@ class Reading(BaseModel):
     rivals: list[str] = []  # features that are called like a label
     decimal: str | None = None  # of edge weights
     unit: str | None = None
+    features: list[str] | None = None  # the names of a feature matrix's columns
     decimals: list[str | None] = []  # for each column of a feature matrix
     indices: bool | None = None  # whether a JSON map lists feature indices, and not the features themselves
     labels: LabelForm | None = None  # how several columns give the labels
+
+    def feature_order(self, names: list[str], source: str) -> list[int]:
+        """Return the places of training's feature columns among these. The first read keeps the names."""
+        trained = self.features = self.features or names
+        places = {loose(name): n for n, name in enumerate(names)} | {name: n for n, name in enumerate(names)}
+        found = [places.get(name, places.get(loose(name), -1)) for name in trained]
+        if names != trained and max(found) < 0:
+            log.warning(f"{source} has none of training's columns ({some(trained)}), so they go by position.")
+        if names == trained or max(found) < 0:
+            return list(range(len(names)))
+        if -1 in found or len(set(found)) < len(found):
+            raise InputError(
+                f"{source} has the columns {some(names)}, but the model was trained with {some(trained)}. "
+                "Name them as in training, each once."
+            )
+        if unused := [names[n] for n in sorted(set(range(len(names))) - set(found))]:
+            log.info(f"{source}: the model was not trained with {some(unused)}, which it does not use.")
+        return found
 
 
 READINGS = TypeAdapter(dict[str, Reading])

@@ -44,6 +44,8 @@ DST = (
 )
 RELATION = ("relation", "predicate", "rel", "edge_type", "relation_type", "type", ":type", ":label")
 WEIGHT = ("weight", "edge_weight")
+_ROLES = ID, LABEL, SRC, DST, RELATION, WEIGHT
+_RULES = ["-" * length for length in range(2, 257)]  # with which sqlcmd underlines a header
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,25 +163,41 @@ def _unique(names: list[str]) -> tuple[list[str], dict[str, str]]:
 
 
 def _without_header(table: Table, titles: list[str]) -> Table:
-    """Drop the rows that repeat the header, as concatenated exports have."""
+    """Drop the rows that underline the header or repeat it, maybe in other words, as joined exports do."""
     last = list(table.columns.values())[max(place for place, title in enumerate(titles) if title)]
-    if last.type != TEXT:
+    if last.type != TEXT or "".join(titles).isdigit():  # under pandas' header 0,1 that row is an edge
         return table
     likely = {*titles[:_KNOWN_BY], *titles[-_KNOWN_BY:]}
+    usual = {name for names in _ROLES if any(loose(title) in names for title in likely) for name in names}
+    likely |= {*usual, "-" * len(titles[-1])}
     spellings = [change(title) for title in likely for change in (str, str.lower, str.upper, str.title)]
-    suspects = np.flatnonzero(to_array(pc.is_in(last, pa.array(spellings, TEXT))))
+    suspects = np.flatnonzero(to_array(pc.is_in(last, pa.array(spellings + _RULES, TEXT))))
     if not len(suspects):
         return table
 
     def plain(cells: Iterable[str]) -> list[str]:
         return [loose(cell).strip('#%_"') for cell in cells]  # also without a second file's byte-order mark
 
+    def alike(cell: str, title: str) -> bool:
+        return cell == title or any(cell in names and title in names for names in _ROLES)
+
     header, keep = plain(titles), np.ones(len(table), bool)
-    first = next(iter(table.columns.values())).take(suspects).to_pylist()
-    for row in compress(suspects, map(set(header).__contains__, plain(str(cell or "") for cell in first))):
-        if (cells := plain(table.cells_of(row))) == header:
+    ends = [table[name] for name in islice(table.columns, 2)]
+    first = plain(cell or "" for cell in ends[0].take(suspects).text().to_pylist())
+    for row in compress(suspects, map({"", *header, *usual}.__contains__, first)):
+        cells = plain(written := table.cells_of(row))
+        if cells == header or all(set(cell) == {"-"} for cell in written):
             keep[row] = False
-        elif sorted(cells) == sorted(header):
+            continue
+        if sorted(cells) != sorted(header):
+            if not usual.union(header).issuperset(cells):
+                continue
+            named = [to_array(pc.is_in(end.text(), pa.array(written[:2], TEXT))) for end in ends]
+            if (named[0] != named[-1]).any():  # head,tail is data if another row has one of these words
+                continue
+        if all(map(alike, cells, header)):
+            keep[row] = False
+        elif all(any(alike(cell, title) for cell in cells) for title in header):
             raise InputError(
                 f"{table.source}, row {table.rows[row]} is the header again, but in another order. "
                 "Give all joined exports the same order of columns."

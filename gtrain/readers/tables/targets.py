@@ -20,7 +20,7 @@ from gtrain.readers.columns.numbers import is_missing, read_numbers
 from gtrain.readers.tables.classes import Labelled, assign, joined_labels, to_labels
 from gtrain.readers.tables.formats import read_table
 from gtrain.readers.tables.header import Expected
-from gtrain.readers.tables.nodes import TypeReader
+from gtrain.readers.tables.nodes import TypeReader, without_total
 from gtrain.readers.tables.numbering import id_column
 from gtrain.readers.tables.rdf import literal_value
 from gtrain.readers.tables.readings import Reading
@@ -162,7 +162,9 @@ class Targets:
         if not len(table):
             raise InputError(f"{table.source} has no rows. Is the file cut off?")
         known = table.find(*filter(None, [spec.id, reading.columns.get("id")]))
-        ids = table[known or id_column(table, names[0], numbering.ids)]
+        key = known or id_column(table, names[0], numbering.ids)
+        table = without_total(table, key)
+        ids = table[key]
         reading.header, reading.columns["id"] = table.first_names(), ids.name
         before, nodes = len(numbering), numbering.number(ids)
         if numbering.source is None and len(numbering) > before:
