@@ -4,7 +4,7 @@ import shutil
 
 import networkx
 import numpy as np
-import pandas as pd
+import pytest
 import torch
 from torch.nn import functional
 from torch_geometric.data import Data
@@ -13,6 +13,7 @@ from torch_geometric.nn import GraphSAGE
 import gtrain
 from gtrain.dataloaders import Loader
 
+pd = pytest.importorskip("pandas")
 TABLES = ("shops", "DATA", "cora", "pubmed", "graphs/cora")
 GROWN = ("grown", "grown_shops")
 
