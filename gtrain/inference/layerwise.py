@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -91,11 +92,13 @@ def device_pass(
     chunk_bytes: int,
 ) -> Tensor | None:
     """Return the rows on the device, or None unless the graph and all tables fit there."""
-    on_device = DeviceGraph.of(graph, model.device)
-    if on_device is None or not model.takes_tensor_blocks or not tables_fit(model, graph):
-        return None
-    run = DevicePass(model, on_device, device_chunk_budget(chunk_bytes, model.device, _CHUNK_ON_THE_DEVICE))
     try:
+        on_device = DeviceGraph.of(graph, model.device)
+        if on_device is None or not model.takes_tensor_blocks or not tables_fit(model, graph):
+            return None
+        run = DevicePass(
+            model, on_device, device_chunk_budget(chunk_bytes, model.device, _CHUNK_ON_THE_DEVICE)
+        )
         if len(passes) == 1:
             return run.rows(stages, asked, passes[0][1])
         out = None
@@ -244,7 +247,8 @@ class _Pass:
 
     def _blank(self, rows: int, width: int) -> Tensor:
         if resident.fits(4 * rows * width, device := self.model.device):
-            return torch.empty(rows, width, dtype=torch.float32, device=device)
+            with suppress(torch.OutOfMemoryError):  # the room is in pieces, or another process took it
+                return tables.blank(rows, width, device=device)
         return tables.blank(rows, width, len(self.ranks.local))
 
     def _joined(self, table: Tensor | None, bounds: list[int]) -> Tensor:

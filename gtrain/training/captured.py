@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gtrain.graph.batch import Batch
 from gtrain.graph.tensor_batch import TensorBatch
 from gtrain.kernels import capture
 from gtrain.memory.transfer import map_tensors, tensors_in
@@ -33,7 +34,7 @@ class CapturedPass:
     def __init__(
         self,
         model: Network,
-        forward_backward: Callable[[TensorBatch, Any], Tensor],
+        forward_backward: Callable[[Batch | TensorBatch, Any], Tensor],
         fits: Callable[[TensorBatch], bool],
     ) -> None:
         """`fits` tells whether the step has room for a batch."""
@@ -44,15 +45,14 @@ class CapturedPass:
         self._graph: _Graph | None = None
         self._strangers = 0  # batches in a row that had another layout than the graph
 
-    def release(self) -> None:
-        """Free the graph and its memory. The next batch is captured anew."""
-        self._graph = None
-
     def stop(self) -> None:
         """Free the graph and its memory. Later passes are eager."""
         self._captures_left, self._graph = 0, None
 
-    def __call__(self, batch: TensorBatch, divisor: float) -> Tensor:
+    def __call__(self, batch: Batch | TensorBatch, divisor: float) -> Tensor:
+        if isinstance(batch, Batch):  # it is split to fit, and so needs the graph's memory
+            self._graph = None
+            return self._forward_backward(batch, divisor)
         earlier = [parameter.grad for parameter in self._parameters]
         if batch.weights is None:  # so that padding can have the weight 0
             batch = replace(batch, weights=torch.ones_like(batch.rows, dtype=torch.float32))

@@ -117,10 +117,8 @@ class TrainStep:
                 self._started = place + 1
                 hooks("on_batch_start")
             for part in self._budget.parts(batch):
-                if self.captured is not None and isinstance(part, TensorBatch):
-                    own.add(self._tally(self.captured(part, divisor), part.count))
-                else:
-                    own.add(self._tally(self.forward_backward(part, divisor), part.count))
+                run = self.forward_backward if self.captured is None else self.captured
+                own.add(self._tally(run(part, divisor), part.count))
             if own.count:
                 state.latest = own
             tally.add(own)
