@@ -63,6 +63,7 @@ def load_like(schema: Schema, data: Any, **options: Any) -> Aligned:
         **_saved_keys(schema, data, options),
         **options,
         "trained_classes": schema.classes,
+        "trained_multi_label": schema.multi_label,
     }
     config = ForPrediction(**keys)
     if config.directed != schema.directed:
@@ -88,7 +89,7 @@ def load_like(schema: Schema, data: Any, **options: Any) -> Aligned:
         graph = _build(
             _taken_apart(found) if isinstance(found, Graph) else found, schema, read_with, fallbacks
         )
-    keys = config.model_dump(exclude_defaults=True, exclude={"trained_classes"})
+    keys = config.model_dump(exclude_defaults=True, exclude={"trained_classes", "trained_multi_label"})
     graph = replace(graph, options=keys, trained_outputs=schema.outputs)
     rows = [saved.rows_of(own) for saved, own in zip(schema.node_types, graph.node_types, strict=True)]
     return Aligned(graph, dict(+fallbacks), rows)

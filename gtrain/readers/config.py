@@ -167,9 +167,10 @@ class LabelsOptional(DataConfig):
 
 
 class ForPrediction(LabelsOptional):
-    """The settings for data to predict on. The two extra fields come from the run's schema."""
+    """The settings for data to predict on. The extra fields come from the run's schema."""
 
     for_training: ClassVar[bool] = False
 
     readings: dict[str, Any] | None = None
     trained_classes: tuple[str, ...] = ()
+    trained_multi_label: bool = False

@@ -144,3 +144,20 @@ def test_a_split_of_0_and_1_is_a_mask(key, split, kind):
     assert (splits[split].tolist(), splits["val"].tolist()) == (list(range(40, COUNT)), [0, 1])
     with pytest.raises(InputError, match="mask of length 60"):
         load_graph(data | {key: mask[1:]})
+
+
+def test_later_marks_stay_several_labels_a_node():
+    several = MARKS | np.roll(MARKS, 1, axis=1)
+    schema = Schema.of(load_graph(frames(x=FLOATS[:, 0], label=[str(row) for row in several.tolist()])))
+    later = load_like(schema, frames(x=FLOATS[:, 0], label=[str(row) for row in MARKS.tolist()])).graph
+    assert (
+        later.labels.tolist() == MARKS.tolist()
+    )  # a row of zeros has none of the classes, and is not unknown
+
+
+@pytest.mark.parametrize(
+    ("values", "warns"), [(np.arange(COUNT) % 30 / 7, True), (np.arange(COUNT) % 10 / 2, False)]
+)
+def test_a_measurement_as_the_label_draws_a_warning(values, warns, caplog):
+    load_graph(frames(x=FLOATS[:, 0], label=values))
+    assert ("looks like a measurement" in caplog.text) == warns

@@ -50,6 +50,7 @@ _MARKS = re.compile(rf"^(\w*[\[({{]+\s*{_MARK}([\s,;|]+{_MARK})+\s*[\])}}]+|{_MA
 _QUOTED = re.compile(r"""\B'[^']*'\B|\B"[^"]*"\B""")
 _LEFT_OUT = -2  # marks a node as labelled, though its class is dropped
 _NOT_KNOWN = ("-1", "unknown", "unlabelled", "unlabeled")
+_FRACTION, _MOST_FRACTIONS = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*"), 20  # half-star ratings are classes
 _ENOUGH = 8, 50  # labelled nodes from which all, or most, being distinct suggests an id
 _NUMBERED = re.compile(r"(label|class|target)s?[_.]?\d*")
 _SAMPLE = 1000  # rows
@@ -132,7 +133,8 @@ def _from_marks(column: Column, config: DataConfig) -> Column:
         -1, lengths[0]
     )
     counts = ticks.sum(axis=1)
-    if counts.max() <= 1 and not config.label_separator:
+    several = config.label_separator or (isinstance(config, ForPrediction) and config.trained_multi_label)
+    if counts.max() <= 1 and not several:
         return replace(column, values=pa.array(ticks.argmax(axis=1), mask=counts == 0))
     starts, empty = np.append(0, np.cumsum(counts)), pa.array(~column.filled)
     return replace(column, values=pa.LargeListArray.from_arrays(starts, np.nonzero(ticks)[1], mask=empty))
@@ -289,6 +291,11 @@ def _check(labels: Array, classes: list[str], where: str, config: DataConfig) ->
         raise InputError(
             f"{where} has {len(classes):,} different values in {count:,} rows, such as {some(classes[:2])}: "
             "an id or a measurement. Name a column of classes with --label."
+        )
+    if sum(bool(_FRACTION.fullmatch(name)) for name in classes) > _MOST_FRACTIONS:
+        log.warning(
+            f"{where} looks like a measurement, but each of its {len(classes):,} values counts as a class: "
+            "gtrain does not predict numbers. Bin it, or name a column of classes with --label."
         )
     for name in classes:
         if len(classes) > 2 and (is_missing(name) or name.casefold() in _NOT_KNOWN):
