@@ -57,7 +57,7 @@ def table_flags(
     nodes: Path | None, edges: Path | None, id_column: str | None, label: str | None
 ) -> dict[str, str]:
     """Return the keys that `--nodes --edges --id --label` stand for."""
-    from gtrain.runs.locating import locate
+    from gtrain.runs.config import locate
 
     files = {"data.nodes": nodes, "data.edges": edges}
     keys = {key: locate(file, Path()) for key, file in files.items() if file}

@@ -47,7 +47,7 @@ def import_command(
                     "yellow",
                 )
         else:
-            from gtrain.runs.run_files import check_schema
+            from gtrain.runs.folder import check_schema
 
             check_schema(like.expanduser())
             graph, fallbacks, _ = load_like(Schema.load(like.expanduser()), data, **options)

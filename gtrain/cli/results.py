@@ -89,7 +89,7 @@ def evaluate_command(
 def report_command(run: RunFolder) -> None:
     """Write RUN/report.html again, from the run folder alone."""
     from gtrain.cli import console
-    from gtrain.runs.run_files import find_run, write_report
+    from gtrain.runs.folder import find_run, write_report
 
     console.show(f"The report is in {write_report(find_run(run))}")
 

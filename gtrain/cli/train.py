@@ -34,7 +34,7 @@ def train_command(
     from gtrain.cli.progress import ConsoleProgress
     from gtrain.cli.scores import print_scores
     from gtrain.runs.config import merge, parse
-    from gtrain.runs.run_files import is_run
+    from gtrain.runs.folder import is_run
     from gtrain.runs.train import train
 
     if resume and out is None and data and is_run(Path(data)):  # gtrain train RUN --resume

@@ -20,9 +20,9 @@ from gtrain.graph.graph import Graph
 from gtrain.graph.hops import full_block
 from gtrain.graph.locality import order_if_it_pays
 from gtrain.inference.blocks import edges_into, listed_block, running_edges, with_neighbours
+from gtrain.inference.layer_inputs import EncodedRows, LayerInput, StoredRows
 from gtrain.inference.needs import USUAL_CHUNK, device_chunk_budget, tables_fit
 from gtrain.inference.on_device import DevicePass
-from gtrain.inference.sources import Encoded, Source, Table
 from gtrain.kernels import backend, cuda
 from gtrain.kernels.rows import Rows
 from gtrain.memory import buffers, resident, tables, transfer
@@ -151,7 +151,7 @@ class _Pass:
 
     def fold_inputs(
         self, stages: list[Stage], asked: Array, hidden: list[Array | None]
-    ) -> Iterator[Table | None]:
+    ) -> Iterator[StoredRows | None]:
         """Yield what the first layer's edges read, for each set of `hidden` labels in turn.
 
         Folds differ only in the rows of some training nodes, so one table is made and those are rewritten.
@@ -160,13 +160,13 @@ class _Pass:
             yield from [None] * len(hidden)
             return
         sources, destinations = _needed(self.graph, [stage.layer for stage in stages], asked)[:2]
-        table = self._readable(layer, Encoded(self.model, self.graph, hidden[0]), sources, destinations)
-        assert isinstance(table, Table), "with label inputs, the rows are never just the features"
+        table = self._readable(layer, EncodedRows(self.model, self.graph, hidden[0]), sources, destinations)
+        assert isinstance(table, StoredRows), "with label inputs, the rows are never just the features"
         yield table
         for before, now in pairwise(hidden):
             changed = np.concatenate([nodes for nodes in (before, now) if nodes is not None])
             if len(changed := changed[np.isin(changed, sources.nodes, kind="table")]):
-                source = Encoded(self.model, self.graph, now)
+                source = EncodedRows(self.model, self.graph, now)
                 fresh = (
                     self._projected(layer, source, changed)
                     if table.projected
@@ -176,11 +176,11 @@ class _Pass:
             yield table
 
     def table(
-        self, stages: list[Stage], asked: Array, hidden: Array | None, first: Table | None = None
-    ) -> Table:
+        self, stages: list[Stage], asked: Array, hidden: Array | None, first: StoredRows | None = None
+    ) -> StoredRows:
         """Return the last stage's rows for the `asked` nodes. `first` is from `fold_inputs`."""
         needed = _needed(self.graph, [stage.layer for stage in stages], asked)
-        source: Source = Encoded(self.model, self.graph, hidden)
+        source: LayerInput = EncodedRows(self.model, self.graph, hidden)
         for stage, following in zip(stages, [*stages[1:], None], strict=False):
             sources = needed.pop(0)
             read = first or self._readable(stage.layer, source, sources, needed[0])
@@ -191,33 +191,37 @@ class _Pass:
             then = following.layer if following and early else None
             source = self._apply(stage, read, source, needed[0].nodes, then)
             del read
-        return source if isinstance(source, Table) else self._stored(source, needed[0].nodes)
+        return source if isinstance(source, StoredRows) else self._stored(source, needed[0].nodes)
 
-    def _readable(self, layer: Layer, source: Source, sources: _Needed, destinations: _Needed) -> Source:
+    def _readable(
+        self, layer: Layer, source: LayerInput, sources: _Needed, destinations: _Needed
+    ) -> LayerInput:
         """Return what the layer's edges read. Many read one row, so each is worked out once, beforehand."""
         if not layer.reads_edges or source.projected:
             return source
-        if (isinstance(source, Encoded) and source.is_sparse) or _projects(layer, sources, destinations):
+        if (isinstance(source, EncodedRows) and source.is_sparse) or _projects(layer, sources, destinations):
             return self._projected(layer, source, sources.nodes)
-        if isinstance(source, Encoded) and not source.are_the_features:
+        if isinstance(source, EncodedRows) and not source.are_the_features:
             return self._stored(source, sources.nodes)
         return source
 
-    def _projected(self, layer: Layer, source: Source, nodes: Array) -> Table:
+    def _projected(self, layer: Layer, source: LayerInput, nodes: Array) -> StoredRows:
         floats, device = max(source.floats, layer.outputs), self.model.device
         table = self._fill(nodes, floats, 0, lambda part: layer.project(source.take(part).to(device)))
         return replace(table, projected=True)
 
-    def _stored(self, source: Encoded, nodes: Array) -> Table:
+    def _stored(self, source: EncodedRows, nodes: Array) -> StoredRows:
         floats = max(source.floats, self.model.encoder.width)
         return self._fill(nodes, floats, 0, lambda part: source.take(part).densified())
 
-    def _apply(self, stage: Stage, read: Source, own: Source, nodes: Array, then: Layer | None) -> Table:
+    def _apply(
+        self, stage: Stage, read: LayerInput, own: LayerInput, nodes: Array, then: Layer | None
+    ) -> StoredRows:
         """Return the stage's rows for `nodes`, or their projection by the following layer, `then`."""
         layer, device = stage.layer, self.model.device
         step = layer if not layer.reads_edges else layer.combine if read.projected else layer.direct
         # The twins and users' layers gather the source rows. The compiled kernels read them where they lie.
-        on_device = isinstance(read, Table) and not read.rows.is_cpu and cuda.usable(device)
+        on_device = isinstance(read, StoredRows) and not read.rows.is_cpu and cuda.usable(device)
         gathers = not (backend.compiled(device) or on_device) or isinstance(layer, UserLayer)
         block_of = Block.without_edges if not layer.reads_edges else full_block if gathers else listed_block
 
@@ -231,7 +235,9 @@ class _Pass:
         table = self._fill(nodes, max(own.floats, layer.outputs), of_edge * layer.reads_edges, compute)
         return replace(table, projected=then is not None)
 
-    def _fill(self, nodes: Array, floats: int, edge_bytes: int, compute: Callable[[Array], Tensor]) -> Table:
+    def _fill(
+        self, nodes: Array, floats: int, edge_bytes: int, compute: Callable[[Array], Tensor]
+    ) -> StoredRows:
         """`floats` is the width of the widest row that `compute` works on."""
         spent = np.arange(len(nodes) + 1) * (4 * _COPIES_OF_A_ROW * floats)
         if edge_bytes:
@@ -243,7 +249,7 @@ class _Pass:
             table = self._blank(len(nodes), rows.shape[1]) if table is None else table
             table[span] = rows
             del rows
-        return Table.of(self._joined(table, bounds), nodes)
+        return StoredRows.of(self._joined(table, bounds), nodes)
 
     def _blank(self, rows: int, width: int) -> Tensor:
         if resident.fits(4 * rows * width, device := self.model.device):

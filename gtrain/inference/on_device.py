@@ -15,7 +15,7 @@ from gtrain.arrays import Array
 from gtrain.graph.device_graph import DeviceGraph
 from gtrain.graph.tensor_block import TensorBlock
 from gtrain.inference.blocks import running_edges
-from gtrain.inference.sources import Encoded
+from gtrain.inference.layer_inputs import EncodedRows
 from gtrain.kernels import cuda
 from gtrain.kernels.rows import Rows
 from gtrain.kernels.tensor_matrix import exact
@@ -39,7 +39,7 @@ class DevicePass:
 
     def rows(self, stages: list[Stage], asked: Array | None, hidden: Array | None) -> Tensor:
         """Return the last stage's rows for `asked`, or for all target nodes, with `hidden` labels unseen."""
-        graph, encoded = self.graph.graph, Encoded(self.model, self.graph.graph, hidden)
+        graph, encoded = self.graph.graph, EncodedRows(self.model, self.graph.graph, hidden)
         if asked is not None and len((pair := np.unique(asked, return_inverse=True))[0]) < len(asked):
             return self.rows(stages, pair[0], hidden).index_select(0, send(pair[1], self.graph.device))
         last = graph.target.count if asked is None else asked

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -16,7 +17,6 @@ from gtrain.kernels.ops import linear
 from gtrain.kernels.rows import Rows
 from gtrain.memory import buffers, resident, tables
 from gtrain.memory.transfer import send
-from gtrain.runs.estimator import Estimator
 
 _HIDDEN, _BATCH, _LEAST_BATCH = 128, 1024, 128
 _FLOATS_OF_A_BATCH, _BATCHES_AT_ONCE, _MOST_LOGITS = 1 << 19, 8, 1 << 20
@@ -24,6 +24,16 @@ _ROUNDS, _STEPS_OF_A_ROUND, _PATIENCE = 12, 20, 2
 _COPIES_OF_A_WEIGHT = 6  # itself, its gradient, two moments, the best so far and the next best
 _MOST_JUDGED, _MOST_LINEAR_CLASSES = 5_000, 2 * _HIDDEN
 _MLP_LR, _LINEAR_LR, _PRIOR = 0.01, 0.1, 0.1
+
+
+class Estimator(Protocol):
+    """Is made for one graph, fits its training labels, and then answers for any of its target nodes."""
+
+    def fit(self) -> None:
+        """Learn from the training nodes, and make any choice on the validation nodes. Read no test label."""
+
+    def logits(self, nodes: Array) -> Tensor:
+        """Return a row for each of `nodes`."""
 
 
 def baselines(propagation: PropagationBaseline, device: torch.device) -> dict[str, Estimator]:

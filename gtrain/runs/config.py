@@ -17,7 +17,8 @@ from gtrain.errors import InputError
 from gtrain.inference.layerwise import InferenceConfig
 from gtrain.kernels.backend import Backend
 from gtrain.models.config import ModelConfig
-from gtrain.readers.config import DataConfig
+from gtrain.readers.config import FILE_KEYS, DataConfig
+from gtrain.readers.tables.formats import split_sheet
 from gtrain.settings import Bytes, Settings
 from gtrain.training.config import TrainConfig
 from gtrain.training.hardware import Precision
@@ -26,6 +27,7 @@ AnySampler = Annotated[Sampler, BeforeValidator(make_sampler), PlainSerializer(d
 _SAMPLER_SECTIONS = ("sampler", "eval_sampler")
 _NAMED_SECTIONS = (*_SAMPLER_SECTIONS, "model")  # `model="gcn"` stands for `model.name="gcn"`
 _OTHER_NAMES = {"epochs": "epoch_max", "learning_rate": "lr"}
+_PATH = (str, os.PathLike)
 
 
 class FinalConfig(Settings):
@@ -145,3 +147,22 @@ def _unknown_key(given: str, leaf: str) -> InputError:
     meant = meant or get_close_matches(given, RunConfig.dotted_keys(), 1)
     hint = f"Did you mean {meant[0]!r}?" if meant else "docs/settings.md lists the keys."
     return InputError(f"Unknown key {given!r}. {hint}")
+
+
+def exists(path: Path) -> bool:
+    """Whether a path stands for any file: it may be a pattern, or end in `#NAME`."""
+    return split_sheet(path)[0].exists()
+
+
+def locate(name: str | os.PathLike[str], *folders: Path) -> str:
+    """Return the path that `name` has in the first of `folders` to hold it, or else `name` as it is."""
+    paths = (folder / Path(name).expanduser() for folder in folders)
+    return next((str(path.resolve()) for path in paths if exists(path)), os.fspath(name))
+
+
+def located_files(settings: Mapping[str, Any], source: Any = None, base: Path = Path()) -> dict[str, str]:
+    """Return the `data.*` keys that name files, looked for in the folder `source` and then in `base`."""
+    data = settings.get("data")
+    folders = [Path(source).expanduser(), base] if isinstance(source, _PATH) else [base]
+    files = {key: data.get(key) for key in FILE_KEYS} if isinstance(data, Mapping) else {}
+    return {f"data.{key}": locate(file, *folders) for key, file in files.items() if isinstance(file, _PATH)}

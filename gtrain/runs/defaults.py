@@ -8,8 +8,7 @@ from gtrain.graph.graph import Graph
 from gtrain.models.registry import find_layer
 from gtrain.models.user_model import hops_of
 from gtrain.runs.config import RunConfig, merge, parse
-from gtrain.runs.rules import Rule, rules
-from gtrain.runs.traits import Traits
+from gtrain.runs.rules import Rule, Traits, rules
 from gtrain.training.hardware import find_device, find_precision
 
 

@@ -24,12 +24,11 @@ from gtrain.report.details import report_details
 from gtrain.report.score_rows import main_group
 from gtrain.runs import folder as run_folder
 from gtrain.runs import machine
-from gtrain.runs.baselines import baselines
+from gtrain.runs.baselines import Estimator, baselines
 from gtrain.runs.config import RunConfig
-from gtrain.runs.estimator import Estimator
+from gtrain.runs.folder import DETAILS, write_report
 from gtrain.runs.output import write_table
 from gtrain.runs.predictor import Predictor
-from gtrain.runs.run_files import DETAILS, write_report
 from gtrain.training.state import State
 
 Groups = Mapping[str, Array]

@@ -23,7 +23,6 @@ from gtrain.models.user_model import as_model
 from gtrain.readers.align import load_like
 from gtrain.readers.schema import Schema
 from gtrain.runs import folder as run_folder
-from gtrain.runs import run_files
 from gtrain.runs.config import RunConfig, merge, parse, read_toml
 from gtrain.runs.predictor import Predictor
 from gtrain.runs.split import TrainingSplit
@@ -56,7 +55,7 @@ def reading_config(folder: Path, settings: Mapping[str, Any]) -> RunConfig:
 def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | None = None) -> Predictor:
     """Of `config`, the model, the final steps, the hardware and the `data.*` keys that were set are read."""
     schema, weights = Schema.load(folder), read_weights(folder)
-    with run_files.reading(file := folder / run_files.SPLIT, SafetensorError):
+    with run_folder.reading(file := folder / run_folder.SPLIT, SafetensorError):
         seen = TrainingSplit.load(file)
     graph, fallbacks, rows = load_like(schema, source, **config.data.model_dump(exclude_unset=True))
     if not (_are_the_same(seen, schema, graph, rows) if same_nodes is None else same_nodes):
@@ -87,7 +86,7 @@ def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | Non
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
-    with run_files.reading(file := folder / run_folder.WEIGHTS, archive.DamagedError):
+    with run_folder.reading(file := folder / run_folder.WEIGHTS, archive.DamagedError):
         weights, metadata = archive.read_tensors(file)
         check_format(file, metadata.get("format"), records.WEIGHTS_FORMAT)
     return weights
@@ -186,8 +185,8 @@ def _report(target_rows: Array, trained: int, fallbacks: dict[str, int]) -> None
 def _postprocessing(folder: Path, config: RunConfig, known: Graph) -> Postprocessing:
     if not (file := folder / run_folder.METRICS).is_file():
         return Postprocessing()
-    with run_files.reading(file):
-        postprocessing = Postprocessing.from_json(run_files.read_json(file)["final"])
+    with run_folder.reading(file):
+        postprocessing = Postprocessing.from_json(run_folder.read_json(file)["final"])
     # Without one training label, smoothing is not the step that validation approved.
     if not config.final.correct_and_smooth or not len(known.splits["train"]):
         postprocessing = replace(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gtrain.runs.config import RunConfig, merge, parse
-from gtrain.runs.run_files import read_identity, read_settings
+from gtrain.runs.folder import read_identity, read_settings
 from gtrain.training.config import CHANGEABLE
 from gtrain.training.fingerprint import check_same, dotted
 from gtrain.training.hardware import find_device

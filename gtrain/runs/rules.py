@@ -4,12 +4,19 @@ import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from gtrain.arrays import Array
 from gtrain.dataloaders.full import FullSampler
+from gtrain.graph.graph import Graph
+from gtrain.graph.homophily import homophily
+from gtrain.kernels.sparse import SparseMatrix
+from gtrain.models.label_inputs import training_features
 from gtrain.models.registry import find_layer
 from gtrain.runs.config import RunConfig
-from gtrain.runs.traits import Traits
 from gtrain.training.fingerprint import dotted
 
 _SMALL_NODES, _SMALL_EDGES = 50_000, 2_000_000
@@ -21,6 +28,8 @@ _NO_LIMIT = 100_000  # epochs
 _HETEROPHILY, _HOMOPHILY = 0.15, 0.4
 _SKEWED, _VERY_SKEWED = 0.75, 0.9
 _FEW_TO_VALIDATE, _FEW_RARE = 100, 10
+_LEAST_EDGES = 20  # fewer say nothing about homophily
+_LEAST_WORDS, _DENSEST = 8, 0.2
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,51 @@ class Rule:
             f"{key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in flat.items()
         )
         return f"For {self.reason}: {shlex.join(keys)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Traits:
+    """Figures of a graph, each worked out when a rule first asks for it."""
+
+    graph: Graph
+
+    @property
+    def train(self) -> Array:
+        return self.graph.splits["train"]
+
+    @cached_property
+    def class_counts(self) -> Array:
+        """Training nodes of each class that has any."""
+        counts = self.graph.examples.kind.class_counts(self.graph.labels[self.train])
+        return counts[counts > 0]
+
+    @property
+    def labels_a_class(self) -> float:
+        return len(self.train) / max(1, len(self.class_counts))
+
+    @property
+    def majority_share(self) -> float:
+        return float(self.class_counts.max(initial=0) / len(self.train))
+
+    @property
+    def labelled_share(self) -> float:
+        """Training nodes, as a share of the target nodes."""
+        return len(self.train) / self.graph.target.count
+
+    @cached_property
+    def has_words(self) -> bool:
+        """Whether the features look like bags of words: mostly zeros, none negative, and many to a node."""
+        if (rows := training_features(self.graph)) is None or not len(rows):
+            return False
+        values = rows.table.values if isinstance(rows.table, SparseMatrix) else rows.dense().numpy()
+        words = np.count_nonzero(values) / len(rows)
+        return bool(_LEAST_WORDS <= words <= _DENSEST * rows.width and values.min() >= 0)
+
+    @cached_property
+    def homophily(self) -> float | None:
+        """Adjusted homophily of training and validation nodes: 0 by chance."""
+        found = homophily(self.graph, np.concatenate([self.train, self.graph.splits["val"]]))
+        return found.adjusted if found and found.edges >= _LEAST_EDGES else None
 
 
 def rules(traits: Traits, asked: RunConfig) -> Iterator[Rule]:

@@ -17,9 +17,7 @@ from gtrain.graph.graph import Graph
 from gtrain.inference.needs import needs
 from gtrain.readers.schema import FOLDER, Schema
 from gtrain.runs import folder as run_folder
-from gtrain.runs import run_files
-from gtrain.runs.config import merge
-from gtrain.runs.locating import exists
+from gtrain.runs.config import exists, merge
 from gtrain.runs.output import check_destination, write_table
 from gtrain.runs.predictor import AskedIds, Predictor
 from gtrain.runs.restore import reading_config, restore
@@ -90,8 +88,8 @@ class Run:
     def _open(
         self, source: Any, same_nodes: bool | None, settings: Mapping[str, Any], whole: bool
     ) -> Iterator[Predictor]:
-        run_files.read_settings(self.path)
-        run_files.check_schema(self.path)
+        run_folder.read_settings(self.path)
+        run_folder.check_schema(self.path)
         config = reading_config(self.path, merge({"model": self._model} if self._model else {}, settings))
         if source is None and config.data.edges is None:
             source = self._training_data(config.dataset)
@@ -115,18 +113,18 @@ class Run:
 
 def load_run(path: PathLike) -> Run:
     """Open a folder that `train` wrote. A run that was cut off answers with its best weights so far."""
-    folder = run_files.find_run(path, finished=False)
+    folder = run_folder.find_run(path, finished=False)
     if (folder / run_folder.METRICS).is_file():
-        return Run(folder, run_files.read_metrics(folder), run_files.read_history(folder))
+        return Run(folder, run_folder.read_metrics(folder), run_folder.read_history(folder))
     logging.getLogger("gtrain").warning(
         f"The run in {folder} has not finished: its best weights so far are used, without the final steps."
     )
-    return Run(folder, {}, run_files.read_history(folder))
+    return Run(folder, {}, run_folder.read_history(folder))
 
 
 def save_inputs(folder: Path, graph: Graph) -> None:
     """Keep what `predict` needs of the training graph. With it, any weights in the folder can answer."""
     Schema.of(graph).save(folder)
-    TrainingSplit.of(graph).save(folder / run_files.SPLIT)
+    TrainingSplit.of(graph).save(folder / run_folder.SPLIT)
     remove_partial_files(folder / FOLDER)
     run_folder.record_checksums(folder, sorted((folder / FOLDER).glob("[!.]*")))

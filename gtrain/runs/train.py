@@ -24,16 +24,16 @@ from gtrain.readers.load import load_graph
 from gtrain.runs import folder as run_folder
 from gtrain.runs import resuming
 from gtrain.runs.baselines import weight_bytes
-from gtrain.runs.config import RunConfig, merge, parse
+from gtrain.runs.config import RunConfig, exists, located_files, merge, parse
 from gtrain.runs.defaults import choices, resolve_with
 from gtrain.runs.final import finish
-from gtrain.runs.locating import exists, located_files
+from gtrain.runs.folder import is_run, read_history, read_metrics, write_report
 from gtrain.runs.recipes import read_config
 from gtrain.runs.restore import load_weights, read_weights
-from gtrain.runs.run_files import is_run, read_history, read_metrics, write_report
 from gtrain.runs.saved import Run, save_inputs
 from gtrain.runs.sharing import shared_graph
-from gtrain.training import fingerprint, records, reserves
+from gtrain.training import fingerprint, records
+from gtrain.training.batch_budget import check_embeddings, training_bytes
 from gtrain.training.hardware import find_device, running_with
 from gtrain.training.session import Session, Setup, prepare
 
@@ -265,7 +265,7 @@ def _model(config: RunConfig, graph: Graph) -> Model:
     device = find_device(config.device)
     if (module := config.model.module) is not None:
         return as_model(module, graph, device, config.model.layers)
-    reserves.check_embeddings(graph, config.model, config.train, device)
+    check_embeddings(graph, config.model, config.train, device)
     return Network(graph, config.model).to(device)
 
 
@@ -273,7 +273,7 @@ def _check_final_pass(config: RunConfig, graph: Graph, model: Model, sharers: in
     """Refuse now what would otherwise fail once the training is done."""
     spreading = config.final.correct_and_smooth or config.final.baselines
     needed = needs(model, graph, config.inference.chunk_bytes, spreading=spreading)
-    reserved = reserves.reserved(model.module, config.train) if config.device == "cpu" else 0
+    reserved = training_bytes(model.module, config.train) if config.device == "cpu" else 0
     reserved += weight_bytes(graph, graph.num_outputs) if config.final.baselines else 0
     needed.check(reserved + _YET_TO_LOAD, sharers)
 

@@ -10,17 +10,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gtrain.arrays import Array
 from gtrain.errors import InputError
-from gtrain.graph.batch import Batch
+from gtrain.graph.batch import Batch, Inputs, TypeInputs
+from gtrain.graph.block import Block
+from gtrain.graph.graph import Graph
 from gtrain.graph.tensor_batch import TensorBatch
-from gtrain.kernels.sparse import SparseMatrix
-from gtrain.memory import resident, transfer, usage
+from gtrain.kernels.sparse import SparseMatrix, row_entries
+from gtrain.memory import limit, resident, transfer, usage
 from gtrain.memory.scratch import mib
-from gtrain.training import reserves
-from gtrain.training.splitting import part_of
+from gtrain.models.config import ModelConfig
+from gtrain.training.config import TrainConfig
+from gtrain.training.optim.groups import embedding_tables
 from gtrain.training.state import State
 
 log = logging.getLogger("gtrain")
@@ -43,6 +46,7 @@ _OVERLAP = (
     f"The parts share so many neighbours that a split batch is over {_MOST_OVERLAP} times the work. "
     "Smaller batches from the sampler would be faster."
 )
+_FEWER = "Or lower model.hidden, or set model.embeddings=none."
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ class Budget:
         return Plan(size, max(int(room / cost), 1), cost, measured=True)
 
     def _measure(self, batch: Batch, outputs: Array, room: int, dry_run: Callable[[Batch], None]) -> float:
-        count, cost, dense = 1, float(_PLENTY), reserves.weight_bytes(self._state.model)[0]
+        count, cost, dense = 1, float(_PLENTY), weight_bytes(self._state.model)[0]
         while True:
             larger = min(4 * count, len(outputs))
             part = part_of(batch, outputs[:larger])
@@ -116,7 +120,7 @@ class Budget:
                 return cost
 
     def _reserved(self) -> int:
-        return reserves.reserved(self._state.model, self._state.config) + _SLACK
+        return training_bytes(self._state.model, self._state.config) + _SLACK
 
     def _name(self) -> str:
         return f"memory={mib(self._ceiling)}" if self._ceiling == self._memory else "the free memory"
@@ -228,3 +232,79 @@ def _waiting_bytes(batch: Batch, device: torch.device, dtype: torch.dtype) -> in
             sent += len(part.members) * table.shape[1] * min(table.itemsize, dtype.itemsize)
     size = sum(array.nbytes for array in arrays if array is not None)
     return _COPIES_ON_A_DEVICE * size + sent if transfer.is_remote(device) else size
+
+
+def weight_bytes(model: nn.Module) -> tuple[int, int]:
+    """Return the sizes of the dense weights and of the embeddings."""
+    tables = sum(table.nbytes for table in embedding_tables(model))
+    return sum(parameter.nbytes for parameter in model.parameters()) - tables, tables
+
+
+def training_bytes(model: nn.Module, config: TrainConfig) -> int:
+    """Return what training adds to the weights. Dense ones have a gradient, and its next addend."""
+    dense, tables = weight_bytes(model)
+    return _copies(config) * (dense + tables) + 2 * dense
+
+
+def _copies(config: TrainConfig) -> int:
+    """Two moments and the best weights; a moving average, and the weights that it stands in for."""
+    return 3 + 2 * bool(config.ema_decay)
+
+
+def check_embeddings(graph: Graph, model: ModelConfig, config: TrainConfig, device: torch.device) -> None:
+    """Refuse embeddings that cannot be trained, before they are made. They never go to disk."""
+    kinds = enumerate(graph.node_types)
+    if not (nodes := sum(kind.count for n, kind in kinds if kind.features is None and model.embeds(n))):
+        return
+    size = 4 * nodes * model.hidden * (1 + _copies(config))
+    what = f"Training the embeddings of {nodes:,} nodes without features"
+    if device.type == "cpu":
+        try:
+            limit.need(size, what)
+        except InputError as error:
+            raise InputError(f"{error} {_FEWER}") from None
+    elif size > (room := resident.room(device)):
+        raise InputError(
+            f"{what} needs {mib(size)} on {device}, which has room for {mib(max(room, 0))}. "
+            f"Raise memory, or use device=cpu. {_FEWER}"
+        )
+
+
+def part_of(batch: Batch, outputs: Array) -> Batch:
+    """`outputs` are positions among the output nodes. All is done by position, since a node may repeat."""
+    rows, blocks = outputs, []
+    for block in reversed(batch.blocks):
+        part, rows = _rows_of(block, rows)
+        blocks.append(part)
+    weights = None if batch.loss_weights is None else batch.loss_weights[outputs]
+    return Batch(
+        tuple(reversed(blocks)), _inputs_of(batch.inputs, rows), batch.output_nodes[outputs], weights
+    )
+
+
+def _rows_of(block: Block, rows: Array) -> tuple[Block, Array]:
+    """Return the block of these rows, and where its sources lie in the old one."""
+    indptr, entries = row_entries(block.indptr, rows)
+    indices, others = block.indices[entries], np.zeros(block.num_sources, bool)
+    others[indices], others[rows] = True, False
+    sources = np.concatenate([rows, np.flatnonzero(others)])
+    places = np.empty(block.num_sources, np.int32)
+    places[sources] = np.arange(len(sources))
+    edges, scale = (None if values is None else values[entries] for values in (block.edges, block.scale))
+    nodes = block.nodes[sources]
+    return replace(
+        block, nodes=nodes, indptr=indptr, indices=places[indices], edges=edges, scale=scale
+    ), sources
+
+
+def _inputs_of(inputs: Inputs, rows: Array) -> Inputs:
+    """Features are taken from the batch, not from the graph, since a transform may have changed them."""
+    types = []
+    for part in inputs.types:
+        within = np.full(len(inputs.nodes), -1, np.int32)
+        within[slice(None) if part.places is None else part.places] = np.arange(len(part.members))
+        places = np.flatnonzero(within[rows] >= 0)
+        if len(taken := within[rows[places]]):
+            features = None if part.features is None else part.features.take(taken)
+            types.append(TypeInputs(part.node_type, places, part.members[taken], features))
+    return replace(inputs, nodes=inputs.nodes[rows], types=tuple(types))

@@ -22,8 +22,7 @@ from gtrain.kernels import backend, capture
 from gtrain.memory import limit, resident, transfer
 from gtrain.models.label_inputs import hide_on_device
 from gtrain.models.stack import Network
-from gtrain.training import reserves
-from gtrain.training.batch_budget import Budget
+from gtrain.training.batch_budget import Budget, training_bytes
 from gtrain.training.callbacks import hooks_of
 from gtrain.training.captured import CapturedPass, has_hooks
 from gtrain.training.hardware import DTYPES
@@ -151,7 +150,7 @@ class _HostBatches:
         state, batch = self._state, job.batch()
         tensors = self._model.tensor_batch(batch, self.cache)
         size = sum(tensor.nbytes for _, tensor in transfer.tensors_in(tensors))
-        reserved = reserves.reserved(state.model, state.config) + 4 * self._budget.size(batch)
+        reserved = training_bytes(state.model, state.config) + 4 * self._budget.size(batch)
         on_host = not transfer.is_remote(self._device)
         if not limit.fits(2 * size) or not (on_host or resident.fits(size, self._device, reserved)):
             return batch, None

@@ -11,9 +11,8 @@ from gtrain.graph.batch import Batch
 from gtrain.graph.tensor_batch import TensorBatch
 from gtrain.training.callbacks import Hooks
 from gtrain.training.checkpoint import Checkpointer
-from gtrain.training.state import State
+from gtrain.training.state import State, Tally
 from gtrain.training.step import TrainStep
-from gtrain.training.tally import Tally
 from gtrain.training.validation import Validation
 
 _SCORES = ("train_loss", "train_accuracy", "val_loss", "val_accuracy", "lr")

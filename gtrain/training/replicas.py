@@ -13,8 +13,7 @@ from gtrain.distributed.ranks import Ranks
 from gtrain.errors import InputError
 from gtrain.kernels.tensor_matrix import sparse_rows
 from gtrain.memory import transfer
-from gtrain.training.state import State, random_state, set_random_state
-from gtrain.training.tally import Tally
+from gtrain.training.state import State, Tally, random_state, set_random_state
 
 _COMPARED = 256  # values of each weight
 _DENSE = -1

@@ -28,21 +28,19 @@ from gtrain.kernels.backend import Backend
 from gtrain.memory import buffers
 from gtrain.models.model import Model
 from gtrain.models.stack import Network
-from gtrain.training import batching, debug, fingerprint, reserves, trackers
-from gtrain.training.batch_budget import Budget, NoRoomError, Plan
+from gtrain.training import batching, debug, fingerprint, trackers
+from gtrain.training.batch_budget import Budget, NoRoomError, Plan, training_bytes
 from gtrain.training.callbacks import Hooks, hooks_of
 from gtrain.training.checkpoint import Checkpointer, check_weights
 from gtrain.training.config import LIMITS, TrainConfig
 from gtrain.training.feeding import training_source
 from gtrain.training.hardware import DTYPES, find_precision
 from gtrain.training.loop import Loop
-from gtrain.training.objective import Objective
 from gtrain.training.optim.optimisation import Optimisation
 from gtrain.training.records import Records, load_initial_weights
 from gtrain.training.replicas import Replicas, check_alike
-from gtrain.training.state import State
-from gtrain.training.step import DivergedError, TrainStep
-from gtrain.training.stopping import Stopper
+from gtrain.training.state import State, Stopper
+from gtrain.training.step import DivergedError, Objective, TrainStep
 from gtrain.training.validation import Validation
 
 log = logging.getLogger("gtrain")
@@ -88,7 +86,7 @@ def prepare(
     on_device = None  # copied before memory is planned, so that the plan counts it
     if isinstance(model, Network) and not backend.compiled(model.device):
         seen = loader.task(model.hops, training=True)[1].graph
-        on_device = DeviceGraph.of(seen, model.device, reserves.reserved(model, config))
+        on_device = DeviceGraph.of(seen, model.device, training_bytes(model, config))
     if setup.ranks.size > 1:
         _check_ranks_agree(state, loader, val_loader, watch or {}, precision)
     budget, replicas = Budget(state, DTYPES[precision]), Replicas(state, loader.seed)

@@ -1,5 +1,6 @@
 """Where a run stands. Callbacks are handed this, and a checkpoint holds it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,10 +14,77 @@ from gtrain.graph.batch import Batch
 from gtrain.models.model import Model
 from gtrain.training.config import LIMITS, TrainConfig
 from gtrain.training.optim.optimisation import Optimisation
-from gtrain.training.stopping import Stopper
-from gtrain.training.tally import Tally
 
 _PLAIN = ("epoch", "batch", "step", "seconds", "history", "row", "scores", "extra", "validated_step")
+
+
+class Tally:
+    """Sums over the nodes of a batch, a window, or an epoch so far."""
+
+    def __init__(self, loss: float = 0.0, correct: int = 0, count: int = 0) -> None:
+        self._loss, self._correct, self.count = loss, correct, count
+        self.unread: list[tuple[int, Tensor]] = []  # a batch's number, and its loss and correct nodes
+
+    @classmethod
+    def on_device(cls, batch: int, sums: Tensor, count: int) -> "Tally":
+        tally = cls(count=count)
+        tally.unread.append((batch, sums))
+        return tally
+
+    @property
+    def loss(self) -> float:
+        self.read()
+        return self._loss
+
+    @property
+    def correct(self) -> int:
+        self.read()
+        return self._correct
+
+    def add(self, other: "Tally") -> None:
+        self._loss += other._loss
+        self._correct += other._correct
+        self.count += other.count
+        self.unread += other.unread
+
+    def read(self) -> None:
+        """Wait for the device, and refuse a loss that is not finite."""
+        if not self.unread:
+            return
+        batches, sums = zip(*self.unread, strict=True)
+        losses, correct = torch.stack(sums, dim=1).tolist()
+        for batch, loss in zip(batches, losses, strict=True):
+            if not math.isfinite(loss):
+                raise FloatingPointError(f"The loss of batch {batch} was {loss}.")
+        self._loss, self._correct, self.unread = (
+            self._loss + sum(losses),
+            self._correct + int(sum(correct)),
+            [],
+        )
+
+    def saved(self) -> dict[str, Any]:
+        return {"loss": self.loss, "correct": self.correct, "count": self.count}
+
+
+@dataclass
+class Stopper:
+    patience: int
+    epoch_min: int
+    lower_is_better: bool
+    best: float | None = None
+    best_epoch: int = 0
+    stale: int = 0  # validations since the best
+
+    def record(self, epoch: int, score: float) -> bool:
+        """Note a validation, and tell whether it is the best so far."""
+        gained = self.best is None or (score < self.best if self.lower_is_better else score > self.best)
+        if gained:
+            self.best, self.best_epoch = score, epoch
+        self.stale = 0 if gained else self.stale + 1
+        return gained
+
+    def should_stop(self, epoch: int) -> bool:
+        return epoch >= self.epoch_min and self.stale >= self.patience
 
 
 @dataclass(eq=False)

@@ -7,18 +7,22 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
+from gtrain.arrays import Array
+from gtrain.errors import InputError
 from gtrain.graph.batch import Batch
+from gtrain.graph.graph import Graph
 from gtrain.graph.tensor_batch import TensorBatch, targets
 from gtrain.kernels.cuda import KernelError
 from gtrain.memory import buffers, transfer
+from gtrain.memory.transfer import send
+from gtrain.training import plugins
 from gtrain.training.batch_budget import Budget
 from gtrain.training.callbacks import Hooks
 from gtrain.training.captured import CapturedPass
+from gtrain.training.config import TrainConfig
 from gtrain.training.hardware import DTYPES
-from gtrain.training.objective import Objective
 from gtrain.training.replicas import Replicas
-from gtrain.training.state import State, random_state, set_random_state
-from gtrain.training.tally import Tally
+from gtrain.training.state import State, Tally, random_state, set_random_state
 from gtrain.training.transforms import make_transform
 
 Window = Sequence[Batch | TensorBatch]
@@ -32,6 +36,39 @@ class DivergedError(FloatingPointError):
         advice = "" if "train.lr" in str(cause) else " Lower train.lr, or set train.clip_norm."
         advice += "" if state.config.debug else " train.debug=true finds the operation."
         return cls(f"Epoch {state.epoch}, {place}: {cause}{advice}")
+
+
+class Objective:
+    """Sums the losses of a batch's scored nodes."""
+
+    def __init__(self, config: TrainConfig, graph: Graph, nodes: Array) -> None:
+        """`nodes` are the training nodes, whose labels alone decide the class weights."""
+        self.own = None if config.loss is None else plugins.load(config.loss, "train.loss")
+        self._kind, self._smoothing, self._class_weights = graph.examples.kind, config.label_smoothing, None
+        if config.class_weights is not None:
+            labels = graph.labels[nodes[graph.labelled[nodes]]]
+            self._class_weights = self._kind.class_weights(config.class_weights, labels, self.own is not None)
+
+    def total(self, logits: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
+        """Return the weighted sum of the nodes' losses. `weights` are the sampler's."""
+        if self._class_weights is not None:
+            self._class_weights = send(self._class_weights, labels.device)
+            if (of_classes := self._kind.node_weights(labels, self._class_weights)) is not None:
+                weights = of_classes if weights is None else weights * of_classes
+        if self.own is None:
+            losses = self._kind.losses(logits, labels, self._smoothing, self._class_weights)
+        else:
+            losses = self.own(logits, labels)
+        if not isinstance(losses, Tensor) or losses.shape not in ((), (len(labels),)):
+            found = f"the shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else repr(losses)
+            raise InputError(f"train.loss must return a tensor of {len(labels)} losses, not {found}.")
+        if losses.ndim == 0 and weights is not None:
+            raise InputError(
+                "train.loss returned one number, but the nodes have weights. "
+                "Return a loss for each node, as reduction='none' does."
+            )
+        losses = losses.expand(len(labels))  # one number is taken for their mean
+        return (losses if weights is None else losses * weights).sum()
 
 
 class TrainStep:

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import confusion_matrix, multilabel_confusion_matrix
 
 import gtrain
-from gtrain.runs.run_files import write_report
+from gtrain.runs.folder import write_report
 from tests.graphs import plain_arrays, typed_graph
 
 

@@ -3,8 +3,7 @@ import re
 import pytest
 
 from gtrain import InputError
-from gtrain.runs.config import merge, parse, read_toml
-from gtrain.runs.locating import located_files
+from gtrain.runs.config import located_files, merge, parse, read_toml
 
 
 @pytest.mark.parametrize(

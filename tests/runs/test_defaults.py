@@ -13,7 +13,7 @@ from gtrain.dataloaders import Loader
 from gtrain.graph.build.raw import Edges, Nodes, RawGraph, build_graph
 from gtrain.runs.defaults import choices, resolve
 from gtrain.runs.recipes import find_recipe, recipe_names
-from gtrain.runs.traits import Traits
+from gtrain.runs.rules import Traits
 from tests.graphs import typed_graph
 from tests.runs.test_train import weights
 

@@ -17,7 +17,7 @@ from gtrain import InputError, chunked_pass, load_graph, load_run
 from gtrain.cli.main import main
 from gtrain.dataloaders import Loader, NeighborSampler
 from gtrain.distributed import launch
-from gtrain.runs.run_files import read_history
+from gtrain.runs.folder import read_history
 from gtrain.training.step import DivergedError
 from tests.graphs import plain_graph, same_weights
 from tests.training import scenarios

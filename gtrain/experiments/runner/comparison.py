@@ -17,7 +17,7 @@ from gtrain.files import write_text
 from gtrain.graph.graph import Graph
 from gtrain.labels.metrics import Evaluation
 from gtrain.models.stack import Network
-from gtrain.runs import run_files
+from gtrain.runs import folder as run_folder
 from gtrain.runs.restore import read_weights
 from gtrain.runs.resuming import stored_config
 from gtrain.training.trainer import Trainer
@@ -46,7 +46,7 @@ def _asked(job: Job) -> dict[str, _Method]:
 
 def _stored(job: Job) -> dict[str, dict[str, Any]]:
     file = job.folder / COMPARED
-    return run_files.read_versioned(file, FORMAT)["methods"] if file.is_file() else {}
+    return run_folder.read_versioned(file, FORMAT)["methods"] if file.is_file() else {}
 
 
 def complete(job: Job, graph: Graph) -> None:

@@ -10,7 +10,6 @@ from gtrain.experiments.runner import comparison, jobs
 from gtrain.experiments.runner.plan import Cell, Job
 from gtrain.report.score_rows import TITLES
 from gtrain.runs import folder as run_folder
-from gtrain.runs import run_files
 
 Curve = list[tuple[float, float]]  # seconds since preprocessing began, and the best validation score by then
 
@@ -67,9 +66,9 @@ def read_outcome(job: Job, metric: str) -> Outcome:
     error = jobs.read_failure(job)
     if not jobs.is_trained(job):
         return Outcome(job, error=error)
-    folder = run_files.find_run(job.folder)
-    metrics, history = run_files.read_json(folder / run_folder.METRICS), run_files.read_history(folder)
-    measured = run_files.read_versioned(folder / jobs.MEASURED, jobs.FORMAT)
+    folder = run_folder.find_run(job.folder)
+    metrics, history = run_folder.read_json(folder / run_folder.METRICS), run_folder.read_history(folder)
+    measured = run_folder.read_versioned(folder / jobs.MEASURED, jobs.FORMAT)
     elapsed = list(accumulate(row["train_seconds"] + row["val_seconds"] for row in history))
     best, prepare = metrics["best_epoch"], measured["prepare_seconds"]
     values = dict(_scores(metrics, metric)) | {

@@ -11,8 +11,7 @@ from gtrain.errors import InputError, prefixed
 from gtrain.experiments import datasets
 from gtrain.experiments.checks import check_settings, check_source
 from gtrain.experiments.runner.spec import REPEATS, Block, Budgets, check_budgets, spelled
-from gtrain.runs.config import merge, read_toml
-from gtrain.runs.locating import locate, located_files
+from gtrain.runs.config import locate, located_files, merge, read_toml
 from gtrain.runs.recipes import Recipe, find_recipe, read_config
 from gtrain.settings import flat
 

@@ -20,7 +20,7 @@ from gtrain.models.stack import Network
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class StoredRows:
     """A layer's rows for some nodes: on the device, in memory or on disk."""
 
     rows: Tensor
@@ -28,7 +28,7 @@ class Table:
     projected: bool = False  # by the layer that reads them
 
     @classmethod
-    def of(cls, rows: Tensor, nodes: Array) -> "Table":
+    def of(cls, rows: Tensor, nodes: Array) -> "StoredRows":
         in_order = np.array_equal(nodes, np.arange(len(nodes), dtype=np.int32))
         return cls(rows, None if in_order else places_of(nodes))
 
@@ -62,7 +62,7 @@ class Table:
 
 
 @dataclass(frozen=True, eq=False)
-class Encoded:
+class EncodedRows:
     """The first layer's input, made for the nodes that are asked for."""
 
     model: Network
@@ -95,4 +95,4 @@ class Encoded:
         return max([*widths, 0 if self.is_sparse else self.model.encoder.width])
 
 
-Source = Table | Encoded
+LayerInput = StoredRows | EncodedRows
