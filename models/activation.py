@@ -10,6 +10,8 @@ _MOMENTUM = 0.1
 
 
 class Activation(nn.Module):
+    """Norm, ReLU and dropout, as one operation."""
+
     scale: Tensor
     shift: Tensor
     mean: Tensor

@@ -15,7 +15,10 @@ _RELATION_WIDTH = 32
 
 
 class Gat(Layer):
-    """Each node attends to itself too. Edge weights, and a sampler's, multiply the softmax's terms."""
+    """A graph attention layer.
+
+    Each node attends to itself too. Edge weights, and a sampler's, multiply the softmax's terms.
+    """
 
     own_keys: ClassVar[tuple[str, ...]] = ("heads", "attention_dropout")
 
@@ -46,7 +49,10 @@ class Gat(Layer):
 
 
 class Rgat(Gat):
-    """An edge's relation adds to its score. The self-loop is a relation of its own."""
+    """A relational graph attention layer.
+
+    An edge's relation adds to its score. The self-loop is a relation of its own.
+    """
 
     def __init__(self, spec: LayerSpec) -> None:
         super().__init__(spec)

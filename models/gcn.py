@@ -11,6 +11,8 @@ from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 
 
 class Gcn(Layer):
+    """A GCN layer: a linear map of the degree-normalised sum over neighbours."""
+
     own_keys: ClassVar[tuple[str, ...]] = ("adjacency",)
 
     def __init__(self, spec: LayerSpec) -> None:

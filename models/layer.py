@@ -17,6 +17,8 @@ _EDGE_COST = 12  # aggregating one element costs about as much as this many mult
 
 @dataclass(frozen=True)
 class LayerSpec:
+    """What a layer is built from: its widths, the graph, the settings, and whether it is the last."""
+
     inputs: int
     outputs: int
     graph: Graph
@@ -25,8 +27,9 @@ class LayerSpec:
 
 
 class Layer(nn.Module):
-    """A layer gives `direct`, or a row-wise `project` followed by `combine`, or both ways to one result.
+    """A message-passing layer: maps a block's source rows to its destination rows.
 
+    A subclass implements `direct`, or a row-wise `project` followed by `combine`, or both with one result.
     Exact inference projects each node once, however many chunks read it.
     """
 
@@ -41,12 +44,9 @@ class Layer(nn.Module):
         self.edge_floats = 0  # what it holds for each edge, for sizing chunks
 
     def forward(self, block: AnyBlock, x: Rows) -> Tensor:
-        if self.goes_by_projection(block, x):
+        if x.is_sparse or self.projects_first(block.num_sources, block.num_destinations, block.num_edges):
             return self.combine(block, Rows(self.project(x)))
         return self.direct(block, x)
-
-    def goes_by_projection(self, block: AnyBlock, x: Rows) -> bool:
-        return x.is_sparse or self.projects_first(block.num_sources, block.num_destinations, block.num_edges)
 
     def projects_first(self, sources: int, destinations: int, edges: int) -> bool:
         return False

@@ -11,6 +11,8 @@ from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 
 
 class Mlp(Layer):
+    """A linear map of each node's own row."""
+
     reads_edges: ClassVar[bool] = False
 
     def __init__(self, spec: LayerSpec) -> None:

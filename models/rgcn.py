@@ -14,7 +14,7 @@ from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 
 
 class Rgcn(Layer):
-    """Only the (destination, relation) pairs that have an edge are computed."""
+    """A relational GCN layer. Only the (destination, relation) pairs that have an edge are computed."""
 
     takes_sparse: ClassVar[bool] = False
     own_keys: ClassVar[tuple[str, ...]] = ("bases",)

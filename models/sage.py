@@ -11,6 +11,8 @@ from gtrain.models.layer import Layer, LayerSpec, glorot, zeros
 
 
 class Sage(Layer):
+    """A GraphSAGE layer: a linear map of the neighbours' mean, plus one of the node's own row."""
+
     def __init__(self, spec: LayerSpec) -> None:
         super().__init__(spec)
         # [neighbours | own], so that wide sparse inputs read it as it lies.

@@ -20,6 +20,8 @@ _COPIES_OF_A_MESSAGE = 4  # PyG holds each edge's source, destination and messag
 
 
 class UserLayer(Layer):
+    """Wraps a user's layer, or one of PyG's, as a `Layer`."""
+
     takes_sparse: ClassVar[bool] = False
     takes_tensor_blocks: ClassVar[bool] = False
     own_keys: ClassVar[tuple[str, ...]] = ("options",)

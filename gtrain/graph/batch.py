@@ -26,7 +26,7 @@ class TypeInputs:
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """What a model's input encoder reads."""
+    """A batch's input nodes and their features, by type, as the input encoder reads them."""
 
     graph: Graph
     nodes: Array

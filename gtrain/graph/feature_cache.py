@@ -12,7 +12,7 @@ from gtrain.memory.chunks import pieces
 
 
 class FeatureCache:
-    """Keeps the rows of the nodes with the most outgoing edges, since those are drawn most often.
+    """Feature rows kept on a device: those of the nodes with the most outgoing edges, drawn most often.
 
     Rows are held, and sent, in the type of activations if that is narrower than the table's.
     """

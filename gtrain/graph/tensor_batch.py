@@ -44,7 +44,7 @@ class TensorTypeInputs:
 
 @dataclass(frozen=True, eq=False)
 class TensorInputs:
-    """What a model's input encoder reads."""
+    """The input nodes of a `TensorBatch`, by type, as the input encoder reads them."""
 
     graph: Graph
     nodes: Tensor

@@ -18,7 +18,7 @@ from gtrain.memory.transfer import as_tensor
 
 @dataclass(frozen=True, eq=False)
 class TensorBlock:
-    """What `Block` is on the host. It may be padded to a fixed shape.
+    """A `Block` as tensors, on any device. It may be padded to a fixed shape.
 
     Padding nodes are -1 and have no edges. Padding edges lie past `indptr[-1]`. Nothing is cached, since a
     captured step refills these tensors.

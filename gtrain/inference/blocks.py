@@ -19,6 +19,8 @@ _ROWS_AHEAD = 6
 
 
 class _Listed(Block):
+    """A block in which each edge has a source of its own."""
+
     @cached_property
     def mean(self) -> SparseMatrix:
         if self.graph.plain_weights is not None:

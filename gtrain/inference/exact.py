@@ -107,7 +107,7 @@ def _whole_batches(model: UserModel, graph: Graph, nodes: Array, budget: int) ->
 
 
 def _warn_if_inexact(model: UserModel, graph: Graph, asked: Array, logits: Tensor, budget: int) -> None:
-    """A node alone must get the logits that it got among the others."""
+    """Warn if a node alone gets other logits than it got among the others."""
     for row in np.linspace(0, len(asked) - 1, _NODES_CHECKED, dtype=int):
         node = asked[row : row + 1]
         alone = sampled_pass(model, _whole_batches(model, graph, node, budget), node)[0]

@@ -86,7 +86,7 @@ class EncodedRows:
 
     @property
     def floats(self) -> int:
-        """What a row holds on its way through the encoder."""
+        """The most floats that a row takes on its way through the encoder."""
         features = [kind.features.table for kind in self.graph.node_types if kind.features is not None]
         widths = [
             2 * len(t.values) // max(1, t.shape[0]) if isinstance(t, SparseMatrix) else t.shape[1]

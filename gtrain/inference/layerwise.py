@@ -116,7 +116,7 @@ def device_pass(
 
 @dataclass(frozen=True, eq=False)
 class _Needed:
-    """What one table must hold."""
+    """The nodes that one layer's table must hold, and the number of edges into them."""
 
     nodes: Array  # of one table, in the order of its rows
     edges: int  # into them
@@ -238,7 +238,7 @@ class _Pass:
     def _fill(
         self, nodes: Array, floats: int, edge_bytes: int, compute: Callable[[Array], Tensor]
     ) -> StoredRows:
-        """`floats` is the width of the widest row that `compute` works on."""
+        """Return `compute` of `nodes`, chunk by chunk. Its widest row has `floats`."""
         spent = np.arange(len(nodes) + 1) * (4 * _COPIES_OF_A_ROW * floats)
         if edge_bytes:
             spent += edge_bytes * running_edges(self.graph.indptr, nodes)
@@ -258,7 +258,10 @@ class _Pass:
         return tables.blank(rows, width, len(self.ranks.local))
 
     def _joined(self, table: Tensor | None, bounds: list[int]) -> Tensor:
-        """A rank has no table if there are fewer rows than ranks. All must send from one kind of device."""
+        """Return the table with the rows of all ranks, which must send from one kind of device.
+
+        A rank has no table if there are fewer rows than ranks.
+        """
         own = (0, True) if table is None else (table.shape[1], table.is_cpu)
         widths, on_host = zip(*self.ranks.gather("a layer", own), strict=True)
         if table is None or (any(on_host) and not table.is_cpu):

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 
 from gtrain.graph.graph import Graph
+from gtrain.inference.layer_inputs import EncodedRows
 from gtrain.memory import limit, resident, scratch, transfer
 from gtrain.models.model import Model
 from gtrain.models.stack import Network
@@ -46,14 +47,14 @@ def tables_fit(model: Network, graph: Graph) -> bool:
 
 
 def device_chunk_budget(chunk_bytes: int, device: torch.device, most: int) -> int:
-    """On a GPU, the usual size stands for a share of its room, up to `most`: each chunk costs launches."""
+    """Return a chunk's bytes. On a GPU the default is a share of its room, up to `most`, to save launches."""
     if chunk_bytes != USUAL_CHUNK or not transfer.is_remote(device):
         return chunk_budget(chunk_bytes)
     return max(1, min(most, resident.room(device) // _CHUNKS_IN_THE_ROOM))
 
 
 def chunk_budget(chunk_bytes: int) -> int:
-    """Chunks follow the bound, never the free memory: their size can change the last bits of a result."""
+    """Return a chunk's bytes on the host. Free memory plays no part: chunk sizes can change rounding."""
     if chunk_bytes == USUAL_CHUNK:  # each chunk has serial steps, so many threads need larger ones
         chunk_bytes *= max(1, torch.get_num_threads() // _THREADS_OF_A_CHUNK)
     bounds = limit.bound(), resident.bound()
@@ -90,9 +91,8 @@ def needs(
 
 
 def _of_a_pass(model: Network, graph: Graph) -> int:
-    """A layer holds its input, its output, and perhaps a projection of up to twice the output's width."""
-    stages, features = list(model.each_stage()), graph.target.features
-    sparse = not model.encoder.types and features is not None and features.is_sparse
+    """Return a pass's peak bytes: a layer's input, output, and any projection of twice the output's width."""
+    stages, sparse = list(model.each_stage()), EncodedRows(model, graph, None).is_sparse
     sizes = graph.num_nodes, graph.num_nodes, graph.num_edges
     widths = [0 if sparse else model.encoder.width, *(stage.layer.outputs for stage in stages)]
     held = [

@@ -121,7 +121,7 @@ class DevicePass:
         return table
 
     def _spans(self, edges: Array, row_bytes: int, edge_bytes: int) -> Iterator[slice]:
-        """`edges` has the number of edges into the first 0, 1, ... rows."""
+        """Cut the rows into chunks. `edges` has the number of edges into the first 0, 1, ... rows."""
 
         def spent(rows: int) -> int:
             return rows * row_bytes + int(edges[rows]) * edge_bytes

@@ -57,6 +57,8 @@ def _source(module: str) -> tuple[bytes, list[str]]:
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Logs one notice when numba first compiles a kernel of gtrain's."""
+
     said = False
 
     def on_start(self, compilation: Any) -> None:

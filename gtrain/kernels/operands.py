@@ -14,7 +14,7 @@ SLOPE = 0.2  # of the leaky ReLU
 
 @dataclass(frozen=True, eq=False)
 class AttentionEdges:
-    """What attention runs over. Every row of `matrix` has an entry above 0."""
+    """The edges that attention runs over. Every row of `matrix` has an entry above 0."""
 
     matrix: Matrix
     kinds: Array | Tensor | None = None  # int32, of each entry

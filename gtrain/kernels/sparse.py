@@ -15,6 +15,8 @@ from gtrain.memory.transfer import send
 
 @dataclass(frozen=True, eq=False)
 class SparseMatrix:
+    """A CSR matrix of numpy arrays, as the compiled kernels read it."""
+
     indptr: Array  # int64
     indices: Array  # int32
     values: Array  # float32

@@ -27,7 +27,7 @@ def exact(needed: Tensor, most: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class TensorMatrix:
-    """What `SparseMatrix` is to the compiled kernels, for Triton and for plain torch."""
+    """A CSR matrix of tensors, as Triton and plain torch read it."""
 
     indptr: Tensor  # int64
     indices: Tensor  # int32

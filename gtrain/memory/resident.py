@@ -13,9 +13,8 @@ from gtrain.memory.limit import in_force
 
 _SHARE_OF_ROOM = 0.5  # that one table may take, so that there is room left to work on it
 
-_copies: dict[
-    tuple[int, torch.device], Tensor
-] = {}  # by the host array's id; the prefetch thread reads it too
+# By the host array's id. The prefetch thread reads it too.
+_copies: dict[tuple[int, torch.device], Tensor] = {}
 _bounds: list[int] = []
 _set_aside: list[int] = []
 
@@ -31,10 +30,14 @@ def bound() -> int:
     return min(_bounds, default=sys.maxsize)
 
 
+def capacity(device: torch.device) -> int:
+    """Return a GPU's free bytes, and those that this process holds there."""
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+
+
 def room(device: torch.device) -> int:
     """Return the bytes that tensors may still take on a GPU."""
-    capacity = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
-    return min(capacity, bound()) - torch.cuda.memory_allocated(device) - sum(_set_aside)
+    return min(capacity(device), bound()) - torch.cuda.memory_allocated(device) - sum(_set_aside)
 
 
 def set_aside(size: int, owner: object) -> None:
@@ -44,7 +47,7 @@ def set_aside(size: int, owner: object) -> None:
 
 
 def fits(size: int, device: torch.device, reserved: int = 0) -> bool:
-    """Tell whether a table of so many bytes should lie on the device. On a CPU, `memory.fits` decides."""
+    """Tell whether a table of so many bytes should lie on the device. On a CPU, `limit.fits` decides."""
     return transfer.is_remote(device) and size <= _SHARE_OF_ROOM * (room(device) - reserved)
 
 

@@ -10,7 +10,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from gtrain.memory import buffers, limit, resident, transfer
-from gtrain.memory.limit import trim
 
 
 def used(device: torch.device) -> int:
@@ -20,9 +19,7 @@ def used(device: torch.device) -> int:
 
 def capacity(device: torch.device, sharers: int = 1) -> int:
     """Return the most that `used` can grow to, where so many processes share the host's memory."""
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
-    return limit.capacity(sharers)
+    return resident.capacity(device) if device.type == "cuda" else limit.capacity(sharers)
 
 
 def bounded(size: int | None, device: torch.device) -> AbstractContextManager[None]:
@@ -36,7 +33,7 @@ def give_back(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.empty_cache()
     else:
-        trim()
+        limit.trim()
 
 
 class Meter(TorchDispatchMode):

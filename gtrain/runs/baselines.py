@@ -27,7 +27,7 @@ _MLP_LR, _LINEAR_LR, _PRIOR = 0.01, 0.1, 0.1
 
 
 class Estimator(Protocol):
-    """Is made for one graph, fits its training labels, and then answers for any of its target nodes."""
+    """A predictor for one graph: it fits the training labels, and answers for any target nodes."""
 
     def fit(self) -> None:
         """Learn from the training nodes, and make any choice on the validation nodes. Read no test label."""

@@ -57,7 +57,7 @@ def as_path(out: str | os.PathLike[str] | None) -> Path | None:
 
 
 def start(folder: Path, config: RunConfig, data: Mapping[str, Any], reasons: Sequence[str]) -> None:
-    """From here on the folder is that of an unfinished run. `data` is the graph's fingerprint."""
+    """Write the settings and the graph's fingerprint `data`, and remove any earlier results."""
     text = config.as_toml()
     for name in (METRICS, REPORT, PREDICTIONS):
         (folder / name).unlink(missing_ok=True)
@@ -80,7 +80,7 @@ def record_checksums(folder: Path, files: Iterable[Path], **more: str) -> None:
 
 
 def write_metrics(folder: Path, metrics: Mapping[str, Any]) -> None:
-    """Of the metrics, only `final` has a checksum: answers depend on it, and users may add to the rest."""
+    """Write `metrics.json`. Only `final` gets a checksum: answers depend on it, and users may add keys."""
     record_checksums(folder, [folder / HISTORY, folder / DETAILS], final=json_checksum(metrics["final"]))
     write_text(folder / METRICS, json.dumps(metrics, indent=2) + "\n")
 
@@ -113,18 +113,18 @@ def find_run(name: str | os.PathLike[str], *, finished: bool = True) -> Path:
         raise InputError(f"{folder} {what}. Give the run folder that gtrain train wrote.")
     read_identity(folder)
     read_settings(folder)
-    if not (folder / METRICS).is_file() and (finished or not (folder / WEIGHTS).is_file()):
+    if (folder / METRICS).is_file():
+        read_metrics(folder)
+    elif finished or not (folder / WEIGHTS).is_file():
         raise InputError(
             f"The run in {folder} has not finished: it has no {'scores' if finished else 'weights'} yet. "
             f"Go on with: gtrain train --out {folder} --resume"
         )
-    if (folder / METRICS).is_file():
-        read_metrics(folder)
     return folder
 
 
 def _checksums(folder: Path) -> dict[str, str]:
-    """A run of format 1 has none."""
+    """Return the checksums in `run.json`. A run of format 1 has none."""
     if not isinstance(found := read_identity(folder).get("checksums", {}), dict):
         raise damaged(folder / IDENTITY, "it lists no checksums")
     return found

@@ -1,6 +1,5 @@
 """What a run ran on, and the memory that it took."""
 
-import ctypes
 import gc
 import os
 import platform
@@ -13,6 +12,8 @@ from typing import Any
 
 import torch
 
+from gtrain.memory import limit, system
+
 _PACKAGES = ("gtrain", "torch", "numpy", "scipy", "numba", "pymetis")
 
 
@@ -20,13 +21,13 @@ def environment(device: str, ranks: int = 1) -> dict[str, Any]:
     """Return the versions and the hardware that scores and times depend on."""
     hardware: dict[str, Any] = {
         "system": f"{platform.system()} {platform.machine()}",
-        "cpu": _field("/proc/cpuinfo", "model name") or platform.processor() or platform.machine(),
+        "cpu": _cpu_name(),
         "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
         "threads": torch.get_num_threads(),
         **({"ranks": ranks} if ranks > 1 else {}),
     }
-    if memory := _mib("/proc/meminfo", "MemTotal"):
-        hardware["memory_gib"] = round(memory / 1024, 1)
+    if memory := system.status("MemTotal", file=Path("/proc/meminfo")):
+        hardware["memory_gib"] = round(memory / 2**30, 1)
     versions = {"python": platform.python_version()}
     for name in _PACKAGES:
         with suppress(PackageNotFoundError):
@@ -38,8 +39,8 @@ def environment(device: str, ranks: int = 1) -> dict[str, Any]:
 
 def peak_memory_mib() -> float | None:
     """Return the process's largest resident memory since it began, or since `reset_peak_memory`."""
-    if peak := _mib("/proc/self/status", "VmHWM"):  # getrusage would count the parent's peak too
-        return peak
+    if peak := system.status("VmHWM"):  # getrusage would count the parent's peak too
+        return round(peak / 2**20, 1)
     if sys.platform == "win32":
         return None
     import resource
@@ -64,8 +65,7 @@ def reset_peak_memory() -> bool:
             torch.cuda.reset_peak_memory_stats(device)
     if sys.platform != "linux":
         return False
-    with suppress(AttributeError):  # only glibc has it
-        ctypes.CDLL(None).malloc_trim(0)
+    limit.trim()
     try:
         Path("/proc/self/clear_refs").write_text("5")
     except OSError:
@@ -73,14 +73,8 @@ def reset_peak_memory() -> bool:
     return True
 
 
-def _field(file: str, name: str) -> str | None:
-    try:
-        found = re.search(rf"^{name}\s*:\s*(.+)$", Path(file).read_text(), re.MULTILINE)
-    except OSError:
-        return None
-    return found.group(1) if found else None
-
-
-def _mib(file: str, name: str) -> float | None:
-    kib = _field(file, name)
-    return round(int(kib.split()[0]) / 1024, 1) if kib else None
+def _cpu_name() -> str:
+    with suppress(OSError):
+        if found := re.search(r"^model name\s*:\s*(.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return found[1]
+    return platform.processor() or platform.machine()

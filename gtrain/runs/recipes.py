@@ -13,6 +13,8 @@ _FOLDER = Path(__file__).parents[1] / "recipes"
 
 @dataclass(frozen=True)
 class Recipe:
+    """A benchmark's settings, with the published score and its source."""
+
     name: str
     settings: dict[str, Any]
     metric: str = "accuracy"

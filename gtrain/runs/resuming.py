@@ -1,4 +1,4 @@
-"""The settings and the data of a run that goes on. Its `config.toml` is the truth."""
+"""The settings of a resumed run: those of its `config.toml`, with the few changes that are allowed."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +15,7 @@ _FREE = ("adapt", "dataset", "data", "device", "memory", "loader", "inference", 
 
 
 def stored_config(folder: Path) -> RunConfig:
-    read_identity(folder)
+    read_identity(folder)  # refuses a later format
     return parse(read_settings(folder))
 
 
@@ -41,7 +41,3 @@ def _fixed(config: RunConfig) -> dict[str, Any]:
         if key not in _FREE:
             flat |= dotted(value, f"{key}.") if isinstance(value, dict) else {key: value}
     return {key: value for key, value in flat.items() if key.removeprefix("train.") not in CHANGEABLE}
-
-
-def check_data(folder: Path, data: Mapping[str, Any]) -> None:
-    check_same(read_identity(folder).get("data", {}), data, folder)

@@ -17,7 +17,7 @@ from gtrain.kernels.sparse import SparseMatrix
 from gtrain.models.label_inputs import training_features
 from gtrain.models.registry import find_layer
 from gtrain.runs.config import RunConfig
-from gtrain.training.fingerprint import dotted
+from gtrain.settings import flat
 
 _SMALL_NODES, _SMALL_EDGES = 50_000, 2_000_000
 _DENSE_LABELS = 0.05  # of the target nodes
@@ -40,18 +40,13 @@ class Rule:
     settings: dict[str, Any]
 
     def __str__(self) -> str:
-        flat: dict[str, Any] = {}
-        for key, value in self.settings.items():
-            flat |= dotted(value, f"{key}.") if isinstance(value, dict) else {key: value}
-        keys = (
-            f"{key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in flat.items()
-        )
+        keys = (f"{k}={str(v).lower() if isinstance(v, bool) else v}" for k, v in flat(self.settings).items())
         return f"For {self.reason}: {shlex.join(keys)}"
 
 
 @dataclass(frozen=True, eq=False)
 class Traits:
-    """Figures of a graph, each worked out when a rule first asks for it."""
+    """Figures of a graph, each worked out when a rule first asks for it. No test label is read."""
 
     graph: Graph
 
@@ -64,10 +59,6 @@ class Traits:
         """Training nodes of each class that has any."""
         counts = self.graph.examples.kind.class_counts(self.graph.labels[self.train])
         return counts[counts > 0]
-
-    @property
-    def labels_a_class(self) -> float:
-        return len(self.train) / max(1, len(self.class_counts))
 
     @property
     def majority_share(self) -> float:
@@ -114,7 +105,7 @@ def _is_whole(traits: Traits, asked: RunConfig) -> bool:
 
 
 def _has_few_labels(traits: Traits) -> bool:
-    return len(traits.train) < _FEW_LABELS or traits.labels_a_class < _FEW_LABELS_A_CLASS
+    return len(traits.train) < max(_FEW_LABELS, _FEW_LABELS_A_CLASS * len(traits.class_counts))
 
 
 def _is_heterophilous(traits: Traits) -> bool:
@@ -156,7 +147,7 @@ def _schedule(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
         "patience": patience,
         "lr_patience": (patience - 1) // 2 if patience <= 4 else patience // 2,
     }
-    yield Rule(reason, _section("train", chosen) | _section("model", model))
+    yield Rule(reason, flat({"train": chosen, "model": model}))
 
 
 def _inputs(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
@@ -180,7 +171,7 @@ def _regularisation(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
     if _has_few_labels(traits):
         settings: dict[str, Any] = {"model.norm": "none", "train.weight_decay": 5e-4}
         if traits.has_words:
-            settings |= _section("model", {"input_norm": "l1", "input_dropout": 0.8, "dropout": 0.8})
+            settings |= {"model.input_norm": "l1", "model.input_dropout": 0.8, "model.dropout": 0.8}
         yield Rule("few labels", settings)
     elif traits.has_words:
         yield Rule("words as features", {"model.input_dropout": 0.3})
@@ -197,7 +188,7 @@ def _architecture(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
     elif not _has_few_labels(traits) and _is_heterophilous(traits):
         model = {"residual": True, "classifier": True, "norm": "batch", "dropout": 0.2}
         deep = {"layers": 5} if _is_whole(traits, asked) else {}  # a sampled neighbourhood grows with each
-        yield Rule(f"unlike neighbours (homophily {traits.homophily:.2f})", _section("model", model | deep))
+        yield Rule(f"unlike neighbours (homophily {traits.homophily:.2f})", flat(model | deep, "model."))
 
 
 def _score(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
@@ -209,10 +200,10 @@ def _score(traits: Traits, asked: RunConfig) -> Iterator[Rule]:
     elif asked.train.class_weights is not None:  # an unweighted score would undo them
         yield Rule("class weights", {"train.monitor": "balanced_accuracy"})
     elif (share := traits.majority_share) >= _VERY_SKEWED:
-        weights = {} if asked.train.loss else {"class_weights": _mild_weights(traits)}
+        weights = {} if asked.train.loss else {"train.class_weights": _mild_weights(traits)}
         rare = len(val) * (1 - share)  # with few rare nodes F1 ties, and would keep an early epoch
-        train = {"monitor": "macro_f1" if rare >= _FEW_RARE else "loss", **weights}
-        yield Rule(f"{share:.0%} of the labels in one class", _section("train", train))
+        train = {"train.monitor": "macro_f1" if rare >= _FEW_RARE else "loss", **weights}
+        yield Rule(f"{share:.0%} of the labels in one class", train)
     elif share >= _SKEWED:  # ROC-AUC can be at its best while every answer is still the majority
         yield Rule(f"{share:.0%} of the labels in one class", {"train.monitor": "loss"})
     elif 0 < len(val) < _FEW_TO_VALIDATE:
@@ -224,7 +215,3 @@ def _mild_weights(traits: Traits) -> dict[str, float]:
     counts = traits.graph.examples.kind.class_counts(traits.graph.labels[traits.train])
     pairs = zip(traits.graph.classes, counts, strict=True)
     return {name: round(float(counts.max() / count) ** 0.5, 1) for name, count in pairs if count}
-
-
-def _section(name: str, settings: dict[str, Any]) -> dict[str, Any]:
-    return {f"{name}.{key}": value for key, value in settings.items()}

@@ -27,10 +27,10 @@ from gtrain.runs.baselines import weight_bytes
 from gtrain.runs.config import RunConfig, exists, located_files, merge, parse
 from gtrain.runs.defaults import choices, resolve_with
 from gtrain.runs.final import finish
-from gtrain.runs.folder import is_run, read_history, read_metrics, write_report
+from gtrain.runs.folder import is_run, read_history, read_identity, read_metrics, write_report
 from gtrain.runs.recipes import read_config
 from gtrain.runs.restore import load_weights, read_weights
-from gtrain.runs.saved import Run, save_inputs
+from gtrain.runs.saved import PathLike, Run, save_inputs
 from gtrain.runs.sharing import shared_graph
 from gtrain.training import fingerprint, records
 from gtrain.training.batch_budget import check_embeddings, training_bytes
@@ -38,7 +38,6 @@ from gtrain.training.hardware import find_device, running_with
 from gtrain.training.session import Session, Setup, prepare
 
 log = logging.getLogger("gtrain")
-PathLike = str | os.PathLike[str]
 Ready = tuple[Path, RunConfig, Session]
 _YET_TO_LOAD = 160 << 20  # the libraries and kernels that training and the final steps bring in
 
@@ -148,7 +147,7 @@ class _Job:
         session, data = self._session(config, graph), fingerprint.of_data(graph)
         session.take_initial_weights()
         config = _as_planned(config, session)
-        config.as_toml()  # refused now, it leaves no folder
+        config.as_toml()  # refuses settings that cannot be saved, before a folder is made
         claim = run_folder.claimed(out, Path(name or "graph").stem)
         folder = self.ranks.on_first(lambda: self.stack.enter_context(claim))
         session.write_to(folder, data)
@@ -167,7 +166,7 @@ class _Job:
             raise InputError(f"The run in {folder} was given its graph in Python. Pass the same one again.")
         graph = self._graph(self._source(config), config)
         data = fingerprint.of_data(graph)
-        on_first(lambda: resuming.check_data(folder, data))
+        on_first(lambda: fingerprint.check_same(read_identity(folder).get("data", {}), data, folder))
         if done:
             return self._finished(folder, config, None if _names_data(None, config) else graph)
         session = self._session(config, graph)
@@ -200,7 +199,9 @@ class _Job:
         keys = config.data.model_dump(exclude_defaults=True)
         graph = shared_graph(self.ranks, source, keys, lambda: self.load(source, **keys))
         self.seconds["load"] = time.perf_counter() - started
-        log.info(_summary(graph))
+        sizes = ", ".join(f"{len(nodes):,} {name}" for name, nodes in graph.splits.items())
+        classes = len(graph.classes)
+        log.info(f"{graph.num_nodes:,} nodes, {graph.num_edges:,} edges, {classes} classes; {sizes}.")
         if not len(graph.splits["train"]):
             raise InputError("The graph has no labelled training nodes. Give labels, or a split with some.")
         return graph
@@ -243,11 +244,6 @@ def _dataset_name(source: Any) -> str | None:
         return None
     path = Path(source).expanduser()
     return str(path.resolve()) if exists(path) else str(source)
-
-
-def _summary(graph: Graph) -> str:
-    sizes = ", ".join(f"{len(nodes):,} {name}" for name, nodes in graph.splits.items())
-    return f"{graph.num_nodes:,} nodes, {graph.num_edges:,} edges, {len(graph.classes)} classes; {sizes}."
 
 
 def _running(config: RunConfig) -> AbstractContextManager[None]:

@@ -51,6 +51,8 @@ _FEWER = "Or lower model.hidden, or set model.embeddings=none."
 
 @dataclass(frozen=True)
 class Plan:
+    """The size of the first batch and the largest that fits, in the model's `working_bytes`."""
+
     size: int  # of the first batch
     limit: int  # the largest size that fits
     cost: float = _MARGIN  # real bytes for a byte of size
@@ -61,7 +63,7 @@ class Plan:
 
 
 class NoRoomError(InputError):
-    pass
+    """Not even a batch of one output node fits in memory."""
 
 
 class Budget:
@@ -78,7 +80,7 @@ class Budget:
         return self._state.net.working_bytes(batch)
 
     def plan(self, batch: Batch | None, in_flight: int, dry_run: Callable[[Batch], None]) -> Plan:
-        """`in_flight` is the number of batches like this one that are sampled and waiting at once."""
+        """Find the largest batch size that fits, with `in_flight` batches like this one prefetched."""
         capacity = usage.capacity(self._device, len(self._state.ranks.local))
         self._ceiling = min(self._memory or 1 << 62, capacity)
         if batch is None:
@@ -126,7 +128,7 @@ class Budget:
         return f"memory={mib(self._ceiling)}" if self._ceiling == self._memory else "the free memory"
 
     def adopt(self, plan: Plan, earlier: int | None) -> None:
-        """`earlier` is the limit that was asked for, or that this run had before it was resumed."""
+        """Adopt the ranks' tightest plan. `earlier` is the limit asked for, or that before a resume."""
         plans = self._state.ranks.gather("the memory plan", plan)  # one limit for all, so that runs repeat
         self._plan = plan = min(plans, key=lambda its: (not its.measured, its.limit))
         if earlier is not None and (not plan.measured or plan.limit >= _STILL_FITS * earlier):
@@ -190,7 +192,7 @@ class Budget:
                 )
 
     def tidy(self) -> None:
-        """Training and inference want buffers of other sizes, and a budget has no room for both."""
+        """Free idle buffers if memory is tight, since training and inference use different sizes."""
         if self._state.batch_bytes is not None and 2 * usage.used(self._device) > self._ceiling:
             usage.give_back(self._device)
 
@@ -220,7 +222,7 @@ class Budget:
 
 
 def _waiting_bytes(batch: Batch, device: torch.device, dtype: torch.dtype) -> int:
-    """On a GPU a waiting batch also has its edges' weights, and the features that were sent."""
+    """Return a prefetched batch's bytes. On a GPU it also has edge weights and the features sent."""
     arrays = [a for b in batch.blocks for a in (b.nodes, b.indptr, b.indices, b.edges, b.scale)]
     sent = 0
     for part in batch.inputs.types:
@@ -247,7 +249,7 @@ def training_bytes(model: nn.Module, config: TrainConfig) -> int:
 
 
 def _copies(config: TrainConfig) -> int:
-    """Two moments and the best weights; a moving average, and the weights that it stands in for."""
+    """Count the copies of a weight: two moments, the best so far, and two more for a moving average."""
     return 3 + 2 * bool(config.ema_decay)
 
 
@@ -271,7 +273,10 @@ def check_embeddings(graph: Graph, model: ModelConfig, config: TrainConfig, devi
 
 
 def part_of(batch: Batch, outputs: Array) -> Batch:
-    """`outputs` are positions among the output nodes. All is done by position, since a node may repeat."""
+    """Return the batch of some output nodes, with exactly the edges and inputs that they had.
+
+    `outputs` are positions among the output nodes, since a node may repeat.
+    """
     rows, blocks = outputs, []
     for block in reversed(batch.blocks):
         part, rows = _rows_of(block, rows)
@@ -291,14 +296,12 @@ def _rows_of(block: Block, rows: Array) -> tuple[Block, Array]:
     places = np.empty(block.num_sources, np.int32)
     places[sources] = np.arange(len(sources))
     edges, scale = (None if values is None else values[entries] for values in (block.edges, block.scale))
-    nodes = block.nodes[sources]
-    return replace(
-        block, nodes=nodes, indptr=indptr, indices=places[indices], edges=edges, scale=scale
-    ), sources
+    nodes, indices = block.nodes[sources], places[indices]
+    return replace(block, nodes=nodes, indptr=indptr, indices=indices, edges=edges, scale=scale), sources
 
 
 def _inputs_of(inputs: Inputs, rows: Array) -> Inputs:
-    """Features are taken from the batch, not from the graph, since a transform may have changed them."""
+    """Return some input rows. Features come from the batch, as a transform may have changed them."""
     types = []
     for part in inputs.types:
         within = np.full(len(inputs.nodes), -1, np.int32)

@@ -10,8 +10,9 @@ Hook = Callable[[State], Any]
 
 
 class Callback:
-    """Override the hooks that you need, or give them as functions: `Callback(on_step_end=f)`.
+    """Code that the training loop calls at set points.
 
+    Override the hooks that you need, or give them as functions: `Callback(on_step_end=f)`.
     Each is handed the run's state, and may end the run with `state.stop()`.
     """
 
@@ -60,7 +61,7 @@ def _checked(name: str) -> str:
 
 
 def hooks_of(callback: Any) -> Mapping[str, Hook]:
-    """A plain function serves the hook that it is named after, or else `on_epoch_end`."""
+    """Return a callback's hooks. A plain function is the hook of its name, or else `on_epoch_end`."""
     if isinstance(callback, type):
         raise InputError(f"The callback {callback.__name__} is a class. Give {callback.__name__}().")
     if hooks := {_checked(name): getattr(callback, name) for name in dir(callback) if name.startswith("on_")}:
@@ -75,6 +76,8 @@ def hooks_of(callback: Any) -> Mapping[str, Hook]:
 
 
 class Hooks:
+    """The hooks of a run's callbacks. Calling it with a hook's name calls them in order."""
+
     def __init__(self, state: State, callbacks: Iterable[Any]) -> None:
         tables = [hooks_of(callback) for callback in callbacks]
         self._state = state

@@ -29,7 +29,7 @@ Outputs = tuple[Tensor, tuple[Tensor | None, ...]]  # what the pass returns, and
 
 
 class CapturedPass:
-    """Stands in for `forward_backward`. A batch that outgrows the buffers gets new ones, and a new graph."""
+    """Replays `forward_backward` as a CUDA graph. A batch that outgrows the buffers is captured anew."""
 
     def __init__(
         self,
@@ -146,7 +146,7 @@ class _Buffers:
 
 @dataclass(frozen=True, eq=False)
 class _Graph:
-    """A captured pass, and what it is fixed to."""
+    """A captured CUDA graph, and what it is fixed to."""
 
     buffers: _Buffers
     layout: list[Any]

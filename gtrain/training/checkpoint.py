@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gtrain.training.callbacks import Hooks
-from gtrain.training.records import Records
+from gtrain.training.records import CHECKPOINT, Records
 from gtrain.training.state import State
 
 log = logging.getLogger("gtrain")
@@ -17,7 +17,7 @@ _WORK_PER_SAVE = 32  # by default, training goes on for this many times as long 
 
 
 class Checkpointer:
-    """Without `records`, as in a process that is not the writer, it saves nothing."""
+    """Saves checkpoints and the best weights when due. Without `records`, it saves nothing."""
 
     def __init__(self, state: State, records: Records | None, hooks: Hooks) -> None:
         self._state, self._records, self._hooks = state, records, hooks
@@ -83,7 +83,7 @@ class Checkpointer:
                 signal.signal(*earlier)
 
     def _note(self, number: int, _: object) -> None:
-        if self._signal == number == signal.SIGINT:  # the user will not wait
+        if self._signal == number == signal.SIGINT:  # a second Ctrl-C stops at once
             raise KeyboardInterrupt
         self._signal = number
 
@@ -98,7 +98,7 @@ class Checkpointer:
                 self._records.write_best(self._state)
         except Exception as second:  # the first error is the one to raise
             log.warning(f"The state at the error was not saved: {second}")
-        if self._records.has_checkpoint and not diverged:
+        if (self._records.folder / CHECKPOINT).exists() and not diverged:
             log.warning(
                 f"Training broke off. To go on from its checkpoint, give --out {self._records.folder} "
                 "--resume (in Python, resume=True)."

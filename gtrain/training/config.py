@@ -17,6 +17,8 @@ CHANGEABLE = (*LIMITS, "checkpoint_every", "checkpoint_minutes", "trackers", "de
 
 
 class Group(Settings):
+    """The optimiser's settings for the parameters whose names match a pattern."""
+
     section: ClassVar[str] = "train.groups.PATTERN"
 
     lr: Positive | None = None
@@ -30,6 +32,8 @@ class Group(Settings):
 
 
 class TrainConfig(Settings):
+    """The `train.*` keys."""
+
     section: ClassVar[str] = "train"
 
     lr: Positive = 3e-3

@@ -133,7 +133,7 @@ class _HostBatches:
         return self._transform(batch or job.batch(), torch.Generator().manual_seed(int(seed)))
 
     def converted(self, job: Job) -> Batch | TensorBatch:
-        """A batch that must be split stays as it is."""
+        """Return the job's batch as tensors, or as a host batch if it must be split."""
         model = self._model
         plain, kept = self._keep(job) if self.keeps else (job.batch(), None)
         batch = self.sampled(job, plain)

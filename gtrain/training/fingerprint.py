@@ -62,7 +62,7 @@ def dotted(table: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def check_same(was: Mapping[str, Any], now: Mapping[str, Any], run: object) -> None:
-    """A key that only one side has is passed over: it comes from another version of gtrain."""
+    """Refuse a changed value. A key that only one side has comes from another version, and is ignored."""
     changes = [
         f"{key} was {old!r} and is now {now[key]!r}" for key, old in was.items() if now.get(key, old) != old
     ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, get_args
+from typing import Literal
 
 import torch
 
@@ -31,12 +31,6 @@ def find_device(name: str | torch.device) -> torch.device:
     if kind not in ("cpu", "cuda") or (number and not number.isdigit()):
         raise unknown("device", name, ["auto", "cpu", "cuda"])
     return present(name)
-
-
-def check_precision(name: str) -> str:
-    if name not in get_args(Precision):
-        raise unknown("precision", name, get_args(Precision))
-    return name
 
 
 def find_precision(name: str, device: torch.device, graph: Graph, own_module: bool = False) -> str:

@@ -28,7 +28,7 @@ LAUNCH = ".launch"
 
 
 def is_free(folder: Path, but_for: str = "") -> bool:
-    """A run that was killed before its first file was whole leaves a free folder."""
+    """Tell whether a new run may use the folder: it holds at most a lock and half-written files."""
     if not folder.is_dir():
         return not folder.exists()
     return all(path.name in (LOCK, LAUNCH, but_for) or path.match(".*.partial") for path in folder.iterdir())
@@ -52,7 +52,7 @@ def _has_foreign_history(folder: Path) -> bool:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system holds the lock for the process, so a killed one leaves none behind."""
+    """Lock a run folder. The system releases the lock if the process is killed."""
     if _has_foreign_history(folder):
         raise InputError(f"{folder / HISTORY} is not the history of a gtrain run. Give another --out.")
     lock = FileLock(folder / LOCK, timeout=0)
@@ -80,7 +80,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 class Launch:
-    """Lets a job that torchrun has restarted know its own folder, and no other."""
+    """Marks a run folder with its torchrun launch, so that a restarted job finds that folder."""
 
     def __init__(self, ranks: Ranks) -> None:
         self._ranks = ranks
@@ -101,14 +101,12 @@ class Launch:
 
 
 class Records(Callback):
+    """Writes a run's history, best weights and checkpoints, and reads the checkpoints back."""
+
     def __init__(self, folder: Path, fingerprint: Mapping[str, Any]) -> None:
         self.folder, self.fingerprint = folder, fingerprint
         self._best_written: float | None = None
         self._damaged: list[Path] = []
-
-    @property
-    def has_checkpoint(self) -> bool:
-        return (self.folder / CHECKPOINT).exists()
 
     def read_checkpoint(self) -> dict[str, Any] | None:
         """Return the newest whole checkpoint's state. Nothing in the folder changes."""
@@ -130,7 +128,7 @@ class Records(Callback):
         return None
 
     def on_train_start(self, state: State) -> None:
-        """Take back whatever was written after the checkpoint that `state` comes from."""
+        """Undo whatever was written after the checkpoint that `state` comes from."""
         for path in self._damaged:  # else it would take the good one's place as the previous
             path.unlink()
         write_text(self.folder / HISTORY, "".join(map(_line, state.history)))

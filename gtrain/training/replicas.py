@@ -20,6 +20,8 @@ _DENSE = -1
 
 
 class Replicas:
+    """Keeps the ranks' models equal: copies the first weights, and averages each window's gradient."""
+
     def __init__(self, state: State, seed: int) -> None:
         self._state, self._ranks, self._seed = state, state.ranks, seed
         kept = state.model.state_dict().keys()
@@ -100,10 +102,13 @@ class Replicas:
             now.copy_(old + (move if now.is_floating_point() else move.round().long()).view_as(now))
 
     def on_epoch_end(self, state: State) -> None:
-        """Refuse weights that have drifted apart by more than two models of processor may round."""
+        """Refuse weights that have drifted apart by more than the rounding of different processors."""
         if self._ranks.size == 1:
             return
-        own = {name: _some_of(value) for name, value in state.model.named_parameters()}
+        own = {
+            name: weight.detach().reshape(-1)[:: weight.numel() // _COMPARED | 1].float().cpu().numpy()
+            for name, weight in state.model.named_parameters()
+        }
         first, *others = self._ranks.gather("the end of an epoch", own)
         for rank, its in enumerate(others, 1):
             for name, values in first.items():
@@ -135,10 +140,6 @@ def _join_sparse(ranks: Ranks, table: nn.Parameter, counts: Sequence[int], share
     ranks.join_rows(rows, bounds)
     ranks.join_rows(values, bounds)
     table.grad = sparse_rows(rows, values, table.shape)
-
-
-def _some_of(weight: Tensor) -> Any:
-    return weight.detach().reshape(-1)[:: weight.numel() // _COMPARED | 1].float().cpu().numpy()
 
 
 def check_alike(ranks: Ranks, facts: Mapping[str, Any], device: torch.device) -> None:

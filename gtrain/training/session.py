@@ -67,7 +67,7 @@ def prepare(
     val_loader: Loader | None = None,
     watch: Mapping[str, Any] | None = None,
 ) -> "Session":
-    """`model` is on the device already, and fits the loader's graph."""
+    """Check the settings, build the loop's parts and plan memory. `model` is on its device already."""
     config, graph = setup.config, loader.graph
     graph.examples.kind.check_outputs(model.outputs)
     if model.label_inputs and not np.isin(graph.splits["train"], loader.nodes).all():
@@ -158,7 +158,7 @@ class Session:
             load_initial_weights(self.state.model, source, self.state.config.init_partial)
 
     def write_to(self, folder: Path, data: Mapping[str, Any]) -> None:
-        """`data` is the graph's fingerprint. A session that is not told this writes nothing."""
+        """Name the folder to write in. `data` is the graph's fingerprint."""
         if (state := self.state).rank:
             return
         settings = fingerprint.of_settings(
@@ -265,7 +265,7 @@ class Session:
         return error
 
     def _fault(self) -> FloatingPointError | None:
-        """Exact inference goes round the modules' hooks, so debug mode looks with a training batch."""
+        """In debug mode, look for the fault with a training batch: exact inference skips modules' hooks."""
         model = self.state.model
         if self.state.config.debug and (batch := batching.first_batch(self.loader, self.state.net.hops)):
             try:

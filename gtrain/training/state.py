@@ -19,7 +19,7 @@ _PLAIN = ("epoch", "batch", "step", "seconds", "history", "row", "scores", "extr
 
 
 class Tally:
-    """Sums over the nodes of a batch, a window, or an epoch so far."""
+    """The summed loss and right answers of a batch, window or epoch. They stay on a device until read."""
 
     def __init__(self, loss: float = 0.0, correct: int = 0, count: int = 0) -> None:
         self._loss, self._correct, self.count = loss, correct, count
@@ -56,11 +56,9 @@ class Tally:
         for batch, loss in zip(batches, losses, strict=True):
             if not math.isfinite(loss):
                 raise FloatingPointError(f"The loss of batch {batch} was {loss}.")
-        self._loss, self._correct, self.unread = (
-            self._loss + sum(losses),
-            self._correct + int(sum(correct)),
-            [],
-        )
+        self._loss += sum(losses)
+        self._correct += int(sum(correct))
+        self.unread = []
 
     def saved(self) -> dict[str, Any]:
         return {"loss": self.loss, "correct": self.correct, "count": self.count}
@@ -68,6 +66,8 @@ class Tally:
 
 @dataclass
 class Stopper:
+    """Early stopping: tracks the best validation score, and the validations since."""
+
     patience: int
     epoch_min: int
     lower_is_better: bool
@@ -121,7 +121,7 @@ class State:
         self.stop_reason = self.stop_reason or reason
 
     def share_stop(self) -> None:
-        """Let one rank's reason to stop be that of all."""
+        """Stop all ranks if any has a reason to stop."""
         self.stop_reason = next(filter(None, self.ranks.gather("the stop decision", self.stop_reason)), None)
 
     @property

@@ -39,7 +39,7 @@ class DivergedError(FloatingPointError):
 
 
 class Objective:
-    """Sums the losses of a batch's scored nodes."""
+    """The training loss: that of the kind of label or the user's own, with smoothing and weights."""
 
     def __init__(self, config: TrainConfig, graph: Graph, nodes: Array) -> None:
         """`nodes` are the training nodes, whose labels alone decide the class weights."""
@@ -72,7 +72,10 @@ class Objective:
 
 
 class TrainStep:
-    """The gradient is the mean over all scored nodes of the window, however they are batched or split."""
+    """Runs one optimiser step on a window of batches.
+
+    The gradient is the mean over all scored nodes of the window, however they are batched or split.
+    """
 
     def __init__(
         self, state: State, objective: Objective, precision: str, budget: Budget, replicas: Replicas
@@ -82,7 +85,7 @@ class TrainStep:
         self.transform = make_transform(state.config, state.net)
         self.transformed = False  # whether the feed has applied `transform` already
         self.captured: CapturedPass | None = None
-        self._started = self._ended = 0  # the last batches that the hooks have heard of
+        self._started = self._ended = 0  # the last batches that the batch hooks were called for
 
     def __call__(self, window: Window, hooks: Hooks) -> None:
         """Add up the window's gradient, and update. An error before the update changes nothing."""
@@ -128,7 +131,7 @@ class TrainStep:
         return torch.stack([loss.detach().double(), right.sum().double()])
 
     def _attempt(self, window: Window, hooks: Hooks) -> tuple[Tally, float] | None:
-        """Return None if the window must be tried again: in smaller parts, or without Triton."""
+        """Return the window's tally and divisor, or None to try again in smaller parts or without Triton."""
         try:
             with self._replicas.drawing_apart():
                 if not self.transformed:
@@ -187,7 +190,7 @@ class TrainStep:
             undo()
 
     def _undoing(self) -> tuple[Callable[[], None], list[Tensor]]:
-        """Return what takes back all that passes change from now on, and the running statistics now."""
+        """Return a function that undoes the passes from now on, and a copy of the running statistics."""
         state, device = self._state, self._state.net.device
         batch, random = state.batch, random_state(device)
         statistics = [value.clone() for value in self._replicas.statistics]

@@ -36,11 +36,15 @@ def _numbers(row: Mapping[str, Any]) -> dict[str, float]:
 
 
 class Console(Callback):
+    """Prints a line for each epoch."""
+
     def on_epoch_end(self, state: State) -> None:
         print(describe_epoch(state.history[-1], state.config.monitor), file=sys.stderr)
 
 
 class TensorBoard(Callback):
+    """Logs each epoch to TensorBoard event files in the run folder."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder / "tensorboard"
         self._writer: Any = None
@@ -87,7 +91,7 @@ class MLflow(Callback):
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{note} is damaged. Remove it, to log to a new MLflow run.") from None
         self._client.update_run(self._run, "RUNNING")
-        # MLflow cannot forget, so epochs that are trained again are not logged again.
+        # MLflow cannot delete a metric, so epochs that are trained again are not logged again.
         self._logged = max((m.step for m in self._client.get_metric_history(self._run, "lr")), default=0)
         self.on_epoch_end(state)
 
@@ -138,11 +142,12 @@ def check_installed(config: TrainConfig) -> None:
 
 
 def make_trackers(config: TrainConfig, folder: Path | None, settings: Mapping[str, Any]) -> list[Callback]:
-    def make(name: str) -> Callback:
+    trackers: list[Callback] = []
+    for name in dict.fromkeys(config.trackers):
         if name == "console":
-            return Console()
-        if folder is None:
+            trackers.append(Console())
+        elif folder is None:
             raise InputError(f"train.trackers={name} needs a folder to write in. Give `out`.")
-        return TensorBoard(folder) if name == "tensorboard" else MLflow(folder, settings)
-
-    return [make(name) for name in dict.fromkeys(config.trackers)]
+        else:
+            trackers.append(TensorBoard(folder) if name == "tensorboard" else MLflow(folder, settings))
+    return trackers

@@ -25,7 +25,7 @@ from gtrain.models.user_model import as_model
 from gtrain.settings import read_bound
 from gtrain.training import fingerprint, records
 from gtrain.training.config import TrainConfig
-from gtrain.training.hardware import check_precision, find_device, running_with
+from gtrain.training.hardware import Precision, find_device, running_with
 from gtrain.training.session import Setup, prepare
 
 
@@ -45,10 +45,12 @@ class Trainer:
     ) -> None:
         if backend not in get_args(Backend):
             raise unknown("backend", backend, get_args(Backend))
+        if precision not in get_args(Precision):
+            raise unknown("precision", precision, get_args(Precision))
         self._setup = Setup(
             TrainConfig(**options),
             find_device(device),
-            check_precision(precision),
+            precision,
             backend,
             chunk_bytes,
             read_bound(memory),

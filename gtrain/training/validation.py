@@ -86,7 +86,7 @@ class Validation:
         if not self.active or state.validated_step == state.step:
             return False
         if epoch_ends and (state.stop_reason or state.epoch >= config.epoch_max):
-            return True  # so that the last weights have their chance
+            return True  # the last weights may be the best
         if config.val_steps:
             due = state.step % config.val_steps == 0
         else:
@@ -177,5 +177,5 @@ def _number(value: Any, what: str) -> float:
 
 
 def _finite(scores: Mapping[str, float]) -> dict[str, float]:
-    """JSON has no NaN."""
+    """Drop scores that are not finite, since JSON has no NaN."""
     return {name: value for name, value in scores.items() if math.isfinite(value)}

@@ -16,6 +16,8 @@ from gtrain.memory import buffers
 
 
 class Activate(torch.autograd.Function):
+    """Norm, ReLU and dropout on the CPU, with their gradient."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: Tensor, shift: Tensor, options: tuple[Any, ...]) -> Tensor:
         ctx.save_for_backward(x, scale, shift)

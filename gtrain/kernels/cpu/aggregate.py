@@ -17,6 +17,8 @@ from gtrain.memory import buffers
 
 
 class Aggregate(torch.autograd.Function):
+    """A sparse matrix times source rows on the CPU, with the rows' gradient."""
+
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, index: Array, matrix: SparseMatrix, root: Root, dtype: torch.dtype

@@ -17,6 +17,8 @@ _LOOK_AHEAD = 4  # entries
 
 
 class Attend(torch.autograd.Function):
+    """Graph attention on the CPU, with its gradient."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, added: Tensor, structure: tuple[Any, ...]) -> Tensor:
         matrix, index, kinds, kept = structure

@@ -10,6 +10,8 @@ from gtrain.memory import buffers
 
 
 class Product(torch.autograd.Function):
+    """`x @ weight + bias`, with its gradient."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
@@ -27,6 +29,8 @@ class Product(torch.autograd.Function):
 
 
 class SegmentProduct(torch.autograd.Function):
+    """Consecutive segments of rows, each times its own weight matrix, with the gradient."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weights: Tensor, sizes: list[int]) -> Tensor:
         ctx.save_for_backward(x, weights)

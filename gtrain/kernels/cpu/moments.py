@@ -14,6 +14,8 @@ from gtrain.memory import buffers
 
 
 class Moments(torch.autograd.Function):
+    """Each column's variance and mean, with their gradient."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
         mean, square = torch.from_numpy(np.sum(over_rows(_sums, len(x), x.numel(), raw(x)), axis=0) / len(x))

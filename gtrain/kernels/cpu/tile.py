@@ -24,6 +24,8 @@ _WORD, _VECTOR = ir.IntType(32), ir.VectorType(ir.FloatType(), LANES)
 
 
 class _Writer:
+    """Emits LLVM vector instructions through an llvmlite builder."""
+
     def __init__(self, builder: Any) -> None:
         self.builder = builder
 

@@ -24,6 +24,8 @@ def activate(
 
 
 class _Activate(torch.autograd.Function):
+    """Norm, ReLU and dropout in Triton, with their gradient."""
+
     @staticmethod
     def forward(
         ctx: Any,

@@ -18,6 +18,8 @@ def aggregate(matrix: TensorMatrix, x: Tensor, index: Tensor | None, root: int, 
 
 
 class _Aggregate(torch.autograd.Function):
+    """A sparse matrix times source rows in Triton, with the rows' gradient."""
+
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, index: Tensor | None, matrix: TensorMatrix, root: int, dtype: torch.dtype

@@ -29,6 +29,8 @@ def attend(
 
 
 class _Attend(torch.autograd.Function):
+    """Graph attention in Triton, with its gradient."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, added: Tensor | None, structure: tuple[Any, ...]) -> Tensor:
         matrix, index, heads, kept, slope = structure

@@ -11,7 +11,9 @@ from gtrain.training.optim.groups import embedding_tables
 
 
 class Average:
-    """After step T, the mean of the weights of each step t, weighted by decay ** (T - t).
+    """An exponential moving average of the weights.
+
+    After step T, the mean of the weights of each step t, weighted by decay ** (T - t).
 
     The initial weights have no share in it. A row of an embedding catches up only when it is about to
     move, so a step costs what it touches.

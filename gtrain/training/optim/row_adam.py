@@ -18,7 +18,10 @@ _FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-8
 
 
 class RowAdam(torch.optim.Optimizer):
-    """Each row has its own count of steps, so a rarely seen node's first update is as large as any."""
+    """Adam for embeddings, which steps only the rows that have a gradient.
+
+    Each row has its own count of steps, so a rarely seen node's first update is as large as any.
+    """
 
     def __init__(
         self, tables: Iterable[Any], lr: float, weight_decay: float = 0.0, *, decoupled: bool = False

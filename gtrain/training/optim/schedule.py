@@ -21,7 +21,10 @@ _SHAPES: dict[str, Callable[[float], float]] = {
 
 
 class Schedule:
-    """A torch schedule drives the first optimiser. The embeddings' follows it in proportion."""
+    """The learning rate schedule.
+
+    A torch schedule drives the first optimiser. The embeddings' follows it in proportion.
+    """
 
     def __init__(self, optimisers: Sequence[Optimizer], config: TrainConfig) -> None:
         self._optimisers, self._config = optimisers, config
