@@ -97,12 +97,14 @@ def _hiding(batch: Batch, nodes: Array) -> Batch:
     return replace(batch, inputs=replace(batch.inputs, hidden=np.sort(nodes)))
 
 
-def folds(graph: Graph, nodes: Array) -> list[tuple[Array, Array | None]]:
-    """Return passes that cover `nodes`, each as a mask over them and the labels to hide in it.
+def assign_folds(graph: Graph) -> Array:
+    """Return each target node's fold: the pass that hides its label, or -1 outside the training split."""
+    train, assigned = graph.splits["train"], np.full(graph.target.count, -1, np.int8)
+    assigned[train] = np.random.default_rng(0).permutation(len(train)) % _FOLDS
+    return assigned
 
-    A training node's fold does not depend on which nodes are asked for.
-    """
-    train = graph.splits["train"]
-    fold = np.full(graph.target.count, -1, np.int8)
-    fold[train] = np.random.default_rng(0).permutation(len(train)) % _FOLDS
+
+def folds(graph: Graph, nodes: Array, assigned: Array | None = None) -> list[tuple[Array, Array | None]]:
+    """Return passes that cover `nodes`, each as a mask over them and the labels to hide in it."""
+    train, fold = graph.splits["train"], assign_folds(graph) if assigned is None else assigned
     return [(fold[nodes] == k, None if k < 0 else train[fold[train] == k]) for k in np.unique(fold[nodes])]

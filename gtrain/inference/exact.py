@@ -1,7 +1,7 @@
 """Exact inference: layer by layer for a `Network`, else over batches with all neighbours."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,9 @@ from gtrain.graph.graph import Graph
 from gtrain.graph.hops import full_block
 from gtrain.inference.batched import sampled_pass
 from gtrain.inference.blocks import running_edges
-from gtrain.inference.layerwise import Fold, InferenceConfig, layerwise_inference
+from gtrain.inference.layerwise import InferenceConfig, layerwise_inference
 from gtrain.inference.needs import needs, whole_batch_budget
 from gtrain.memory import limit, usage
-from gtrain.models import label_inputs
 from gtrain.models.model import Model
 from gtrain.models.stack import Network
 from gtrain.models.user_model import UserModel, as_model
@@ -58,9 +57,12 @@ def exact_inference(
     *,
     chunk_bytes: int | str | None = None,
     embeddings: bool = False,
-    folds: Callable[[Graph, Array], list[Fold]] = label_inputs.folds,
+    folds: Array | None = None,
 ) -> Tensor:
-    """`chunked_pass`, in which each rank computes a part, and all get the result."""
+    """`chunked_pass`, in which each rank computes a part, and all get the result.
+
+    `folds` has each target node's fold for label inputs, where a saved run has fixed them.
+    """
     size = _in_bytes(chunk_bytes)
     if isinstance(model, Network):
         return layerwise_inference(ranks, model, graph, nodes, size, embeddings, folds)

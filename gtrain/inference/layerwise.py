@@ -26,6 +26,7 @@ from gtrain.inference.on_device import DevicePass
 from gtrain.kernels import backend, cuda
 from gtrain.kernels.rows import Rows
 from gtrain.memory import buffers, resident, tables, transfer
+from gtrain.models import label_inputs
 from gtrain.models.layer import Layer
 from gtrain.models.model import evaluating
 from gtrain.models.stack import Network, Stage
@@ -56,7 +57,7 @@ def layerwise_inference(
     nodes: Any,
     chunk_bytes: int,
     embeddings: bool,
-    folds: Callable[[Graph, Array], list[Fold]],
+    folds: Array | None,
 ) -> Tensor:
     """`exact_inference` for a network. Each rank computes a part of each layer's rows."""
     model.check_fits(graph)
@@ -66,7 +67,9 @@ def layerwise_inference(
     if not len(asked):
         return torch.empty(0, width)
     with evaluating(model):
-        passes: list[Fold] = folds(graph, asked) if model.label_inputs else [(asked >= 0, None)]
+        passes: list[Fold] = [(asked >= 0, None)]
+        if model.label_inputs:
+            passes = label_inputs.folds(graph, asked, folds)
         if not backend.compiled(model.device):
             rows = device_pass(model, graph, stages, None if nodes is None else asked, passes, chunk_bytes)
             if all(ranks.gather("a pass on the device", rows is not None)) and rows is not None:

@@ -18,7 +18,7 @@ from gtrain.memory import tables
 
 
 class MultiLabel(Classification):
-    """A label is a 0 or a 1 for each class, as int8.
+    """Several classes a node. A label is a 0 or a 1 for each class, as int8.
 
     Its row ends in one more 1, the mass. That tells "none of the classes" from "not shown" and, once rows
     are spread, how much has reached a node.
@@ -64,7 +64,7 @@ class MultiLabel(Classification):
         return outputs
 
     def class_weights(self, given: str | Mapping[str, float], labels: Array, own_loss: bool) -> Tensor:
-        """They weigh each class's positives against its negatives."""
+        """Each weight sets a class's positives against its negatives."""
         if own_loss:
             raise InputError("With several labels a node, train.loss must apply train.class_weights itself.")
         having = self.class_counts(labels)

@@ -17,7 +17,7 @@ from gtrain.memory import tables
 
 
 class SingleLabel(Classification):
-    """A label is a class's number, as int64. Its row is one-hot."""
+    """One class a node. A label is the class's number, as int64, and its row is one-hot."""
 
     description = "one class a node"
     noun = "classes"
@@ -53,7 +53,7 @@ class SingleLabel(Classification):
         return functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
 
     def class_weights(self, given: str | Mapping[str, float], labels: Array, own_loss: bool) -> Tensor:
-        """They average 1 over the training nodes, so that the loss keeps its scale."""
+        """The weights average 1 over the training nodes, so that the loss keeps its scale."""
         counts = self.class_counts(labels)
         weights = 1 / np.maximum(counts, 1) if isinstance(given, str) else self._weights_by_name(given)
         if not (total := weights @ counts) and len(labels):

@@ -18,17 +18,16 @@ from gtrain.graph.graph import Graph
 from gtrain.graph.ids import Ids
 from gtrain.inference.blocks import with_neighbours
 from gtrain.inference.exact import exact_inference
-from gtrain.inference.layerwise import Fold
 from gtrain.inference.metrics import check_finite, evaluate, score_groups
 from gtrain.inference.postprocess import Postprocessing, fit_postprocessing
 from gtrain.inference.propagation import PropagationBaseline
 from gtrain.inference.spreading import LabelPropagation
 from gtrain.memory import tables
+from gtrain.models.label_inputs import assign_folds
 from gtrain.models.model import Model
 from gtrain.readers.tables.numbering import read_ids
 from gtrain.runs.config import FinalConfig
 from gtrain.runs.output import prediction_table
-from gtrain.runs.split import TrainingSplit
 
 AskedIds = Iterable[Any] | str | int | os.PathLike[str]
 
@@ -38,7 +37,7 @@ class Predictor:
     """Predicts with a trained model, on the training graph or a new one.
 
     The end of training calls `infer_all` and `fit_postprocessing`, which keep the logits of all nodes.
-    That of a saved run (restore.py) computes only what the asked nodes depend on.
+    For a saved run (restore.py), it computes only what the asked nodes depend on.
     """
 
     model: Model
@@ -54,9 +53,7 @@ class Predictor:
 
     @classmethod
     def after_training(cls, model: Model, graph: Graph, chunk_bytes: int) -> "Predictor":
-        split, folds = TrainingSplit.of(graph), np.full(graph.target.count, -1, np.int8)
-        folds[split.train] = split.folds
-        return cls(model, graph, graph, folds, split.commonest, chunk_bytes)
+        return cls(model, graph, graph, assign_folds(graph), graph.examples.majority, chunk_bytes)
 
     def infer_all(self, ranks: Ranks) -> None:
         """Run the model for all target nodes, in a pass that the ranks share."""
@@ -141,11 +138,7 @@ class Predictor:
 
     def _infer(self, nodes: Array | None, ranks: Ranks = ALONE, *, embeddings: bool = False) -> Tensor:
         options: dict[str, Any] = {"chunk_bytes": self.chunk_bytes, "embeddings": embeddings}
-        return exact_inference(ranks, self.model, self.graph, nodes, folds=self._folds, **options)
-
-    def _folds(self, graph: Graph, nodes: Array) -> list[Fold]:
-        train, own = graph.splits["train"], self.folds[nodes]
-        return [(own == k, None if k < 0 else train[self.folds[train] == k]) for k in np.unique(own)]
+        return exact_inference(ranks, self.model, self.graph, nodes, folds=self.folds, **options)
 
 
 def _within(graph: Graph, nodes: Array, hops: int) -> Array:

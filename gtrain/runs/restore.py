@@ -53,7 +53,7 @@ def reading_config(folder: Path, settings: Mapping[str, Any]) -> RunConfig:
 
 
 def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | None = None) -> Predictor:
-    """Of `config`, the model, the final steps, the hardware and the `data.*` keys that were set are read."""
+    """Read `source` with the run's encoders, load its weights, and return the predictor for that data."""
     schema, weights = Schema.load(folder), read_weights(folder)
     with run_folder.reading(file := folder / run_folder.SPLIT, SafetensorError):
         seen = TrainingSplit.load(file)
@@ -116,7 +116,7 @@ def _places(schema: Schema, graph: Graph, rows: list[Array]) -> Array:
 
 
 def _are_the_same(seen: TrainingSplit, schema: Schema, graph: Graph, rows: list[Array]) -> bool:
-    """Positions, and often ids too, start from 0 in every file: other edges give such data away."""
+    """Tell whether these are the training graph's nodes, by its edges: unrelated files often share ids."""
     kept, trained = seen.edges_kept(graph, _places(schema, graph, rows)), schema.node_types[0]
     if trained.ids is not None and graph.target.ids is not None:
         if sum(kept) < _EDGES_OF_THE_SAME_GRAPH * len(kept):
@@ -136,7 +136,7 @@ def _are_the_same(seen: TrainingSplit, schema: Schema, graph: Graph, rows: list[
 
 
 def _warn_of_respelt_ids(trained: Ids | None, own: Sequence[str] | None, rows: Array) -> None:
-    """A training node that passes for a new one would be scored as if it were held out."""
+    """Warn of new ids that resemble old ones: such a training node would be scored as held out."""
     if trained is None or own is None or not len(new := np.flatnonzero(rows < 0)):
         return
     gone, come = trained.take(np.setdiff1d(np.arange(len(trained)), rows)), Ids.of(own).take(new)
@@ -164,7 +164,7 @@ def _move_embeddings(
 
 
 def _warn_of_moved_embeddings(module: nn.Module, schema: Schema, rows: list[Array]) -> None:
-    """gtrain cannot move the rows of a user's embedding, since it does not know what they stand for."""
+    """Warn if a user's embedding seems to be by node, and the nodes have moved. Its rows cannot follow."""
     sizes = {table.num_embeddings for table in module.modules() if isinstance(table, nn.Embedding)}
     for kind, of_type in zip(schema.node_types, rows, strict=False):
         if kind.count in sizes and not np.array_equal(of_type, np.arange(len(of_type))):

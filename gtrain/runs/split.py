@@ -37,12 +37,8 @@ class TrainingSplit:
     @classmethod
     def of(cls, graph: Graph) -> "TrainingSplit":
         train, val, test = (graph.splits[name] for name in SPLITS)
-        folds = np.zeros(len(train), np.int8)
-        for number, (members, _) in enumerate(label_inputs.folds(graph, train)):
-            folds[members] = number
-        return cls(
-            train, val, test, graph.labels[train], folds, graph.examples.majority, _sample_edges(graph)
-        )
+        labels, folds = graph.labels[train], label_inputs.assign_folds(graph)[train]
+        return cls(train, val, test, labels, folds, graph.examples.majority, _sample_edges(graph))
 
     def save(self, path: Path) -> None:
         arrays = {_ON_DISK.get(name, name): np.ascontiguousarray(array) for name, array in vars(self).items()}
