@@ -35,6 +35,10 @@ class UserLayer(Layer):
                 "model.name is one ready-made layer, but each layer has its own widths. "
                 "Give its class, or a function of (inputs, outputs)."
             )
+        if inspect.isclass(make) and issubclass(make, nn.Module):
+            _, *arguments = inspect.signature(make.forward).parameters.values()
+            if len(arguments) == 1 and arguments[0].kind is not inspect.Parameter.VAR_POSITIONAL:
+                raise InputError(f"{make.__name__} is a whole model. Give an instance: {make.__name__}(...).")
         options = dict(spec.config.options)
         if "num_relations" in inspect.signature(make).parameters:
             options.setdefault("num_relations", len(spec.graph.relations))

@@ -42,7 +42,7 @@ class Predictor:
 
     model: Model
     graph: Graph  # with the run's split; only its training labels are read
-    data: Graph  # the same, with the labels to score against
+    scored: Graph  # the same, with the labels to score against
     folds: Array  # for each target node, the fold that its label was hidden with in the run, or -1
     commonest: Array  # the majority baseline's answer
     chunk_bytes: int
@@ -72,7 +72,7 @@ class Predictor:
         """Return the scores of the model alone, and free its logits."""
         raw, self._raw = self._raw, None
         assert raw is not None, "infer_all comes first"
-        return {name: evaluate(self.data, n, tables.taken(raw, n)).scores() for name, n in groups.items()}
+        return {name: evaluate(self.scored, n, tables.taken(raw, n)).scores() for name, n in groups.items()}
 
     def logits(self, nodes: Array) -> Tensor:
         """Return the final logits of `nodes`."""
@@ -102,11 +102,11 @@ class Predictor:
         logits = self.logits(np.concatenate([np.empty(0, np.int32), *groups.values()]))
         parts = logits.split([len(nodes) for nodes in groups.values()])
         scored = {name: (groups[name], part) for name, part in zip(groups, parts, strict=False)}
-        return score_groups(self.data, scored, self.commonest) | {"final": asdict(self.postprocessing)}
+        return score_groups(self.scored, scored, self.commonest) | {"final": asdict(self.postprocessing)}
 
     def nodes(self, ids: AskedIds | None = None) -> Array:
         """Return the numbers of the target nodes with these ids, in their order; without ids, of all."""
-        graph = self.data
+        graph = self.scored
         if ids is None:
             return np.arange(graph.target.count, dtype=np.int32)
         if isinstance(ids, os.PathLike):
@@ -116,6 +116,8 @@ class Predictor:
         if len(missing := np.flatnonzero(nodes < 0)):
             kind = f" of the type {graph.target.name!r}" if len(graph.node_types) > 1 else ""
             more = f", nor with {len(missing) - 1:,} more of the listed ids" if len(missing) > 1 else ""
+            if isinstance(ids, str) and os.path.isfile(ids):  # noqa: PTH113 (any text may be asked)
+                more = ". For a file of ids, give a pathlib.Path"
             raise InputError(
                 f"There is no node{kind} with the id {asked[missing[0]][:100]!r}{more}. "
                 f"This data's ids look like {known[0][:100]!r}; a new node needs the data that holds it."
@@ -124,8 +126,8 @@ class Predictor:
 
     def groups(self, ids: AskedIds | None) -> dict[str, Array]:
         """Sort the labelled nodes by the run's split, so that later data cannot test on a training node."""
-        nodes, left = self.nodes(ids), np.zeros(self.data.target.count, bool)
-        left[nodes] = self.data.labelled[nodes]
+        nodes, left = self.nodes(ids), np.zeros(self.scored.target.count, bool)
+        left[nodes] = self.scored.labelled[nodes]
         groups = {name: members[left[members]] for name, members in self.graph.splits.items()}
         left[np.concatenate(list(groups.values()))] = False
         groups["new"] = np.flatnonzero(left).astype(np.int32)

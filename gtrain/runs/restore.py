@@ -69,6 +69,8 @@ def restore(folder: Path, config: RunConfig, source: Any, same_nodes: bool | Non
         if (module := config.model.module) is not None:
             load_weights(module, weights, folder)
             model = as_model(module, known, device, config.model.layers)
+            if max(model.hops, 1) < (trained := config.model.layers):
+                raise InputError(f"The run was trained with hops={trained}. Give the module as many.")
             _warn_of_moved_embeddings(module, schema, rows)
         else:
             model = network = Network(known, config.model, schema.outputs)

@@ -34,7 +34,7 @@ class Run:
     path: Path
     metrics: dict[str, Any] = field(repr=False)
     history: list[dict[str, Any]] = field(repr=False)
-    # What was given in Python, and has no name to be found again by.
+    # Objects that were given in Python, which config.toml cannot name.
     _graph: Graph | None = field(default=None, repr=False)
     _model: Any = field(default=None, repr=False)  # `model.name`: a layer, or a whole module
 

@@ -88,7 +88,7 @@ def read_tree(path: Path, version: int) -> dict[str, Any]:
 
 
 def refuse_later(path: Path, metadata: Mapping[str, str], version: int) -> None:
-    """A file that names no number is somebody else's, or damaged, which its checksum tells."""
+    """Refuse a newer format. A file without a format is left for its checksum to refuse."""
     if (found := metadata.get("format", "")).isdecimal():
         check_format(path, found, version)
 

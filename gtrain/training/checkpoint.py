@@ -92,9 +92,9 @@ class Checkpointer:
             return
         diverged = isinstance(error, FloatingPointError)  # its last checkpoint is the last good state
         try:
-            if self._state.whole and not diverged:
+            if self._state.consistent and not diverged:
                 self.save()
-            elif self._state.whole:
+            elif self._state.consistent:
                 self._records.write_best(self._state)
         except Exception as second:  # the first error is the one to raise
             log.warning(f"The state at the error was not saved: {second}")

@@ -1,4 +1,4 @@
-"""What training writes into a folder: the history, the best weights and checkpoints. Nothing else writes."""
+"""What training writes into a folder: the history, the best weights and checkpoints."""
 
 import json
 import logging

@@ -91,7 +91,7 @@ class Stopper:
 class State:
     """What training has done so far, and what it works on."""
 
-    net: Model
+    net: Model  # what gtrain calls; `model` is the module that users see
     config: TrainConfig
     optimisation: Optimisation
     stopper: Stopper
@@ -114,7 +114,7 @@ class State:
     validated_step: int = 0
     best_weights: dict[str, Tensor] | None = None
     batch_bytes: int | None = None  # a batch that needs more is split
-    whole: bool = True  # false while a checkpoint would catch a change half made
+    consistent: bool = True  # false while a checkpoint would catch a change half made
 
     def stop(self, reason: str = "a callback asked for it") -> None:
         """End the run after the current step. It is validated and finished like any other."""
@@ -152,9 +152,9 @@ class State:
     @contextmanager
     def changing(self) -> Iterator[None]:
         """Mark a change that an error would leave half made."""
-        self.whole = False
+        self.consistent = False
         yield
-        self.whole = True
+        self.consistent = True
 
     def spent(self, kind: str, seconds: float) -> None:
         self.row[f"{kind}_seconds"] += seconds

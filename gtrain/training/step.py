@@ -95,9 +95,9 @@ class TrainStep:
         end = min(state.batch + state.config.micro_batch * state.ranks.size, state.batches)
         undo, statistics = self._undoing()
         try:
-            while (own := self._attempt(window, hooks)) is None:
+            while (result := self._attempt(window, hooks)) is None:  # `forward_backward` of each batch
                 undo()
-            tally, state.batch = self._replicas.combine(*own, statistics), end
+            tally, state.batch = self._replicas.combine(*result, statistics), end
             if tally.count:
                 state.optimisation.finish_gradient()
                 hooks("on_step_start")
@@ -151,17 +151,17 @@ class TrainStep:
         state, tally = self._state, Tally()
         divisor = sum(batch.loss_count for batch in window)
         for place, batch in zip(range(state.batch, state.batches)[state.ranks.share], window, strict=False):
-            state.batch, own = place, Tally()
+            state.batch, of_batch = place, Tally()
             state.current = batch if isinstance(batch, Batch) else batch.host
             if place >= self._started:  # a second attempt is not announced again
                 self._started = place + 1
                 hooks("on_batch_start")
             for part in self._budget.parts(batch):
-                run = self.forward_backward if self.captured is None else self.captured
-                own.add(self._tally(run(part, divisor), part.count))
-            if own.count:
-                state.latest = own
-            tally.add(own)
+                forward_backward = self.captured or self.forward_backward
+                of_batch.add(self._tally(forward_backward(part, divisor), part.count))
+            if of_batch.count:
+                state.latest = of_batch
+            tally.add(of_batch)
             state.batch += 1
             if state.batch > self._ended:
                 self._ended = state.batch

@@ -234,3 +234,13 @@ def test_it_gets_host_batches_where_a_network_would_get_tensors(device):
     torch.testing.assert_close(
         found, expected(module.cpu(), graph)[graph.splits["test"]], atol=1e-4, rtol=1e-4
     )
+
+
+def test_predicting_refuses_fewer_hops_and_a_class_in_place_of_the_module(tmp_path):
+    graph = plain_graph()
+    gtrain.train(graph, model=Sage(graph), out=tmp_path / "run", train={"epoch_max": 1})
+    run = gtrain.load_run(tmp_path / "run")
+    with pytest.raises(InputError, match="trained with hops=2"):
+        run.predict(graph, model=Sage(graph, hops=1))
+    with pytest.raises(InputError, match="Give an instance"):
+        run.predict(graph, model=Sage)
